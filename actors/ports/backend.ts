@@ -1,0 +1,141 @@
+import type { SignalName } from '../protocol/actions.js';
+import type { BackendKind, ResolvedImage, SandboxSpec } from '../protocol/options.js';
+import type { CommandEnd, FileEntry, OutputPieces } from '../protocol/results.js';
+
+/** Bytes for a step. Reading may stall while the store is away, and may start again from any offset. */
+export interface Source {
+  readonly sizeBytes: number;
+  read(offset: number): AsyncIterable<Uint8Array>;
+}
+
+interface Bounds {
+  /** Counted from the moment the command starts, not while it is queued. Null: no limit. */
+  readonly timeoutMs: number | null;
+  readonly cpuTimeoutMs: number | null;
+  readonly outputBytesMax: number;
+}
+
+interface Place {
+  /** Null: the image's. A relative path starts from the image's working folder, in file calls too. */
+  readonly cwd: string | null;
+  /** Laid over the image's, the sandbox's and the secrets, in that order. */
+  readonly env: Readonly<Record<string, string>>;
+  readonly user: string | null;
+}
+
+interface Streams {
+  /** Null: closed at once. */
+  readonly stdin: Source | null;
+  readonly mergeStderr: boolean;
+}
+
+type Command = string | readonly string[];
+export interface TerminalSize {
+  readonly columns: number;
+  readonly rows: number;
+}
+
+/** An action after defaults. actors/protocol/actions.ts says what each means. */
+export type Work =
+  | ({ readonly kind: 'exec'; readonly command: Command; readonly keepStdinOpen: boolean } & Bounds &
+      Place &
+      Streams)
+  | ({ readonly kind: 'shell'; readonly command: string } & Bounds & Streams)
+  | ({ readonly kind: 'terminal'; readonly command: Command | null } & Bounds & Place & TerminalSize)
+  | { readonly kind: 'signal'; readonly step: number; readonly signal: SignalName }
+  /** Ends once the bytes are handed over, or the process has ended or closed its stdin. */
+  | { readonly kind: 'input'; readonly step: number; readonly data: Source; readonly end: boolean }
+  | { readonly kind: 'kill-all' }
+  | {
+      readonly kind: 'write';
+      readonly path: string;
+      readonly data: Source;
+      /** Null: that of the file being replaced, or else 0644. */
+      readonly mode: number | null;
+      /** The owner. Null: that of the file being replaced, or else the image's user. */
+      readonly user: string | null;
+    }
+  /** Regular files only, and `file-error` past `bytesMax`. */
+  | { readonly kind: 'read'; readonly path: string; readonly bytesMax: number }
+  | { readonly kind: 'list'; readonly path: string; readonly entriesMax: number }
+  | { readonly kind: 'remove'; readonly path: string };
+
+export type WorkResult =
+  | CommandEnd<Uint8Array>
+  /** Read once, as slowly as the reader likes. Iterating may throw as `run` does. */
+  | { readonly kind: 'content'; readonly chunks: AsyncIterable<Uint8Array> }
+  | { readonly kind: 'entries'; readonly entries: readonly FileEntry[] }
+  | { readonly kind: 'none' };
+
+/**
+ * The agent inside one running sandbox. Methods reject with a RollboxError: `lost` if the guest is gone,
+ * otherwise an error that is recorded as the step's end.
+ */
+export interface Guest {
+  /** The highest step number that it had begun when this connection was made. */
+  readonly highWater: number;
+  /** Every secret value that it was ever given. They are kept in its memory only, and come back on adoption. */
+  readonly secretValues: readonly string[];
+
+  /** Adds to the environment of processes that start later. Steps that are run after this call see them. */
+  setSecrets(secrets: Readonly<Record<string, string>>): Promise<void>;
+
+  /**
+   * Begins step `number`, or joins it if the guest has it already, and gives its end. Calls are made in the order
+   * of their numbers, with gaps, once for each Guest object, without waiting for each other. Steps begin in that
+   * order, though `shell` steps queue. A step at or below the high-water mark is never begun: if the guest no
+   * longer has it, that is `outcome-unknown`. (A `read` or `list` that was cut short may read again.)
+   */
+  run(number: number, work: Work): Promise<WorkResult>;
+  /** The step's end is in the journal, so the guest may forget it. Never throws. */
+  acknowledge(number: number): void;
+
+  /**
+   * The output of a step that was passed to `run`, from the offsets on, at most 256 KiB a stream. Waits up to
+   * `waitMs` for some, or for the step's end. Empty pieces if the guest does not have the step.
+   */
+  output(number: number, stdoutOffset: number, stderrOffset: number, waitMs: number): Promise<OutputPieces>;
+  /** Gives a terminal the part of `data` that is new to it, as far as it has room. Returns its count of input. */
+  type(number: number, offset: number, data: Uint8Array): Promise<number>;
+  resize(number: number, size: TerminalSize): Promise<void>;
+}
+
+export interface Placement {
+  readonly id: string;
+  readonly incarnation: number;
+  readonly spec: SandboxSpec;
+  /** Called at most once, if the guest dies other than by `destroy`. */
+  readonly onGone: (reason: string) => void;
+}
+
+/** Sandboxes outlive the process that holds this object. Calls for one id never overlap. */
+export interface Backend {
+  readonly kind: BackendKind;
+
+  /** Throws `not-found` or `unsupported`. */
+  resolve(image: string, layers: readonly string[]): Promise<ResolvedImage>;
+  /** Starts a sandbox. There must be nothing under its id. After a failure, the caller calls `destroy`. */
+  create(placement: Placement): Promise<Guest>;
+  /**
+   * Connects to a sandbox that an earlier daemon started, and has it forget every step but `openSteps`.
+   * Null if it is gone or is another incarnation. Rejects if that cannot be told yet; the caller tries again.
+   */
+  adopt(placement: Placement, openSteps: readonly number[]): Promise<Guest | null>;
+  /** Kills the sandbox and removes all that is left of it, in whatever state. No harm if there is nothing. */
+  destroy(id: string): Promise<void>;
+  /** The ids of everything that `destroy` would have work for. */
+  list(): Promise<string[]>;
+}
+
+export interface HostMeasure {
+  readonly cpus: number;
+  /** Runnable threads per core. */
+  readonly load: number;
+  readonly memoryTotalMb: number;
+  readonly memoryAvailableMb: number;
+}
+
+export interface Host {
+  /** Cheap, and never throws. */
+  measure(): HostMeasure;
+}

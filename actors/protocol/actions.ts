@@ -1,0 +1,94 @@
+// What a step asks for. An action is recorded as the caller gave it, before defaults.
+import { z } from 'zod';
+import * as field from './fields.js';
+import { LIMITS } from './limits.js';
+
+const script = field.systemText(LIMITS.commandBytes);
+const argv = z
+  .array(script)
+  .min(1)
+  .max(65_536)
+  .refine(
+    (words) => words.reduce((sum, word) => sum + Buffer.byteLength(word) + 1, 0) <= LIMITS.commandBytes,
+    `must be at most ${LIMITS.commandBytes} bytes in all`,
+  );
+export const command = z.union([script, argv], 'must be a script or an array of words');
+
+const bounds = {
+  timeoutMs: field.durationMs.nullish(),
+  cpuTimeoutMs: field.durationMs.nullish(),
+  outputBytesMax: field.count.max(LIMITS.outputBytes).nullish(),
+};
+const place = { cwd: field.path.nullish(), env: field.env.nullish(), user: field.user.nullish() };
+const streams = { stdin: field.payload.nullish(), mergeStderr: z.boolean().nullish() };
+export const terminalSize = { columns: z.int().min(1).max(10_000), rows: z.int().min(1).max(10_000) };
+
+export const SIGNALS = [
+  'SIGHUP',
+  'SIGINT',
+  'SIGQUIT',
+  'SIGABRT',
+  'SIGKILL',
+  'SIGUSR1',
+  'SIGUSR2',
+  'SIGALRM',
+  'SIGTERM',
+  'SIGCONT',
+  'SIGSTOP',
+  'SIGWINCH',
+] as const;
+export type SignalName = (typeof SIGNALS)[number];
+
+function kind<K extends string, S extends z.ZodRawShape>(
+  name: K,
+  shape: S,
+): z.ZodObject<{ kind: z.ZodLiteral<K> } & S, z.core.$strict> {
+  return z.strictObject({ kind: z.literal(name), ...shape }) as never;
+}
+
+export const action = z.discriminatedUnion('kind', [
+  /** A fresh process. */
+  kind('exec', { command, ...bounds, ...place, ...streams }),
+  /** A script for the persistent shell. */
+  kind('shell', { command: script, ...bounds, ...streams }),
+  /**
+   * A background process. The step stays open until the process ends, and its result is the process's.
+   * With `keepStdinOpen`, `input` steps feed it after `stdin`.
+   */
+  kind('spawn', { command, ...bounds, ...place, ...streams, keepStdinOpen: z.boolean().nullish() }),
+  /** A background process on a terminal; without a command, an interactive shell. */
+  kind('terminal', { command: command.nullish(), ...bounds, ...place, ...terminalSize }),
+  /** Signals the background process of step number `step` and its descendants. No harm if it has ended. */
+  kind('signal', { step: field.count, signal: z.enum(SIGNALS) }),
+  /** Writes to the stdin of the background process of step number `step`, then closes it if `end`. */
+  kind('input', { step: field.count, data: field.payload, end: z.boolean().nullish() }),
+  /** Kills every process of the sandbox, the persistent shell too, and ends when they are gone. */
+  kind('kill-all', {}),
+  /** Makes missing folders, and replaces the file whole or not at all. */
+  kind('write', {
+    path: field.path,
+    data: field.payload,
+    mode: field.count.max(0o7777).nullish(),
+    user: field.user.nullish(),
+  }),
+  kind('read', { path: field.path }),
+  kind('list', { path: field.path }),
+  /** Removes a file, or a folder with all that is in it. */
+  kind('remove', { path: field.path }),
+  /** `inputs` is a digest of the caller's inputs. The value travels beside the action, and is not compared. */
+  kind('remember', { inputs: z.string().max(128).nullish() }),
+]);
+
+export type Action = z.infer<typeof action>;
+export type ActionOf<K extends Action['kind']> = Extract<Action, { kind: K }>;
+
+/** Background steps wait for nothing that the caller does, so they do not keep a sandbox from being idle. */
+export function isBackground(of: Pick<Action, 'kind'>): boolean {
+  return of.kind === 'spawn' || of.kind === 'terminal';
+}
+
+/** The bytes that an action brings, if any. */
+export function inputOf(of: Action): field.Payload | null {
+  if ('data' in of) return of.data;
+  return 'stdin' in of ? (of.stdin ?? null) : null;
+}

@@ -1,0 +1,90 @@
+// What journals hold. These shapes are stored: they may gain fields and events, and lose none.
+import type { Action } from './actions.js';
+import type { ErrorData } from './errors.js';
+import type { Labels } from './fields.js';
+import type { SandboxOptions, SandboxSpec } from './options.js';
+import type { StepEnd } from './results.js';
+
+export const JOURNAL_FORMAT = 1;
+
+/** One message of a journal: all the events of one decision. */
+export interface Entry<E> {
+  readonly format: number;
+  /** 0 where an attempt begins, then one more in each entry. */
+  readonly counter: number;
+  /** Random. It tells a writer in doubt whether the stored message is its own. */
+  readonly writeId: string;
+  readonly atMs: number;
+  /** The node that runs the sandbox after this entry, or null. The last entry alone routes a request. */
+  readonly owner: string | null;
+  readonly events: readonly E[];
+}
+
+export type EndReason = 'stopped' | 'restarted' | 'expired' | 'evicted' | 'lost' | 'failed';
+
+export interface Created {
+  readonly type: 'created';
+  readonly name: string;
+  readonly id: string;
+  /** From 1. */
+  readonly attempt: number;
+  readonly node: string;
+  readonly token: string;
+  readonly caller: string;
+  readonly options: SandboxOptions;
+  readonly spec: SandboxSpec;
+  readonly labels: Labels;
+  readonly secretNames: readonly string[];
+}
+
+/** Another worker took over. The token before this one is refused from now on. */
+export interface Opened {
+  readonly type: 'opened';
+  readonly token: string;
+  readonly caller: string;
+  /** Laid over the earlier labels. */
+  readonly labels: Labels;
+  readonly secretNames: readonly string[];
+}
+
+export interface StepAccepted {
+  readonly type: 'step-accepted';
+  /** Counts all steps of the attempt, from 1. The guest knows a step by this. */
+  readonly number: number;
+  /** The caller's id for the step: a key, or else a position, which counts unkeyed steps from 1. */
+  readonly position: number | null;
+  readonly key: string | null;
+  readonly caller: string;
+  readonly action: Action;
+}
+
+export interface StepFinished extends StepEnd {
+  readonly type: 'step-finished';
+  readonly number: number;
+}
+
+/** Steps still open at this point end with it: `error` says how, or `outcome-unknown` if the sandbox is lost. */
+export interface Ended {
+  readonly type: 'ended';
+  readonly reason: EndReason;
+  /** What any new step is refused with. */
+  readonly error: ErrorData;
+}
+
+export type SandboxEvent =
+  | Created
+  | Opened
+  | { readonly type: 'ready'; readonly incarnation: number }
+  | StepAccepted
+  | StepFinished
+  | { readonly type: 'annotated'; readonly values: Readonly<Record<string, unknown>> }
+  | Ended;
+
+/** Entries of a sandbox's journal that belong to no attempt. Each stands alone, with counter 0. */
+export type MarkerEvent =
+  /** Moves the journal's head, so that a creation that was in doubt can no longer land. */
+  | { readonly type: 'voided'; readonly id: string }
+  /** Everything before this is being purged, and the name is free. */
+  | { readonly type: 'deleted' };
+
+export type JournalEvent = SandboxEvent | MarkerEvent;

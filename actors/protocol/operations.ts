@@ -1,0 +1,144 @@
+// The wire protocol: each operation's request, as a schema, and its reply.
+import { z } from 'zod';
+import { action, terminalSize } from './actions.js';
+import type { ErrorData } from './errors.js';
+import type { Entry, SandboxEvent } from './events.js';
+import * as field from './fields.js';
+import { SANDBOX_STATUSES, type NodeInfo, type SandboxInfo } from './info.js';
+import { LIMITS } from './limits.js';
+import { ifExists, sandboxOptions } from './options.js';
+import type { OutputPieces, StepEnd } from './results.js';
+
+const { name, id, count } = field;
+const waitMs = field.waitMs.nullish();
+/** Free text that says who is asking, such as a host name and a process id. */
+const caller = field.text.max(256).nullish();
+/** One attempt of one sandbox. */
+const attempt = { name, id };
+const blobName = z.string().regex(/^[0-9a-z-]{1,64}$/);
+const chunkIndex = count.max(LIMITS.fileBytes / LIMITS.chunkBytes);
+const someLabels = field.labels.refine(
+  (labels) => Object.keys(labels).length > 0,
+  'must name at least one label',
+);
+
+export const FAULT_KINDS = ['lost', 'evicted', 'expired', 'superseded'] as const;
+
+export const REQUESTS = {
+  open: z.strictObject({
+    name,
+    token: id,
+    caller,
+    ifExists: ifExists.nullish(),
+    options: sandboxOptions.nullish(),
+    labels: field.labels.nullish(),
+    secrets: field.secrets.nullish(),
+    waitMs,
+  }),
+  find: z.strictObject({ name }),
+  step: z
+    .strictObject({
+      ...attempt,
+      /** Absent for a caller that has attached. It must then give a key. */
+      token: id.nullish(),
+      caller,
+      position: count.min(1).nullish(),
+      key: field.key.nullish(),
+      action,
+      /** For `remember`: the value to record. Without it the request only looks the step up. */
+      value: field.payload.nullish(),
+      waitMs,
+    })
+    .refine((step) => (step.position == null) !== (step.key == null), 'needs either a position or a key')
+    .refine((step) => step.key != null || step.token != null, 'needs a token to take a position')
+    .refine(
+      (step) => step.value == null || step.action.kind === 'remember',
+      'has a value but is no remember',
+    ),
+  /** Waits for a step that was accepted. Like `output`, it is no step itself. */
+  wait: z.strictObject({ ...attempt, step: count, waitMs }),
+  output: z.strictObject({ ...attempt, step: count, stdoutOffset: count, stderrOffset: count, waitMs }),
+  /** Keys for a terminal, or its new size. Bytes before the terminal's own count of input are repeats. */
+  terminal: z.strictObject({
+    ...attempt,
+    step: count,
+    offset: count.nullish(),
+    data: field.bytes.refine((data) => data.length <= LIMITS.inlineBytes, 'is too long').nullish(),
+    size: z.strictObject(terminalSize).nullish(),
+  }),
+  /** Send the chunks in order, from 0. Sending one again does no harm. */
+  'blob-put': z.strictObject({
+    ...attempt,
+    blob: z.string().regex(/^[0-9a-f]{64}$/),
+    index: chunkIndex,
+    data: field.bytes.refine((data) => data.length <= LIMITS.chunkBytes, 'is too long'),
+  }),
+  'blob-get': z.strictObject({ ...attempt, blob: blobName, index: chunkIndex }),
+  /** With a token, a superseded worker cannot stop its successor's sandbox. Without an id, the latest attempt. */
+  stop: z.strictObject({ name, id: id.nullish(), token: id.nullish(), caller }),
+  annotate: z.strictObject({ name, values: z.record(field.key, z.unknown()) }),
+  /** Without `attempt`, the latest. `after` is the `next` of the page before. */
+  history: z.strictObject({ name, attempt: count.min(1).nullish(), after: count.nullish() }),
+  /** The latest attempt of each name, in the order of creation. */
+  list: z.strictObject({
+    labels: field.labels.nullish(),
+    statuses: z.array(z.enum(SANDBOX_STATUSES)).max(SANDBOX_STATUSES.length).nullish(),
+    after: z.string().max(256).nullish(),
+    limit: count.min(1).max(LIMITS.pageRows).nullish(),
+  }),
+  'stop-matching': z.strictObject({ labels: someLabels, caller }),
+  /** Stops the sandbox if need be, then removes all its attempts. With `labels`, only if it has them. */
+  delete: z.strictObject({ name, labels: field.labels.nullish() }),
+  status: z.strictObject({}),
+  /** Sent to one node. `evict` ends its sandboxes now, blame platform. `drain: false` opens it again. */
+  drain: z.strictObject({ drain: z.boolean(), evict: z.boolean().nullish() }),
+  fault: z.strictObject({ name, kind: z.enum(FAULT_KINDS) }),
+};
+
+export type Operation = keyof typeof REQUESTS;
+export type Request<O extends Operation> = z.infer<(typeof REQUESTS)[O]>;
+
+export type StepProgress =
+  | { readonly status: 'running'; readonly number: number; readonly replayed: boolean }
+  | ({ readonly status: 'done'; readonly number: number; readonly replayed: boolean } & StepEnd);
+
+export interface Replies {
+  /** While 'pending', send the same request again to `node`. */
+  open:
+    | { readonly status: 'pending'; readonly node: string }
+    | { readonly status: 'open'; readonly sandbox: SandboxInfo; readonly resumed: boolean };
+  find: { readonly sandbox: SandboxInfo };
+  /**
+   * A reply, even one that holds the step's error, means that the step is accepted; a refusal, that this copy
+   * of the request was not. `replayed`: it was accepted before this worker opened the sandbox.
+   * 'absent' answers a `remember` without a value that is not recorded.
+   */
+  step: StepProgress | { readonly status: 'absent' };
+  wait: StepProgress;
+  /** `ended`: the step has ended and these pieces are its last. */
+  output: OutputPieces & { readonly ended: boolean };
+  /** `offset` is how much input the terminal has taken. Send the rest again. */
+  terminal: { readonly offset: number };
+  'blob-put': Record<string, never>;
+  'blob-get': { readonly data: Uint8Array };
+  stop: { readonly sandbox: SandboxInfo };
+  annotate: { readonly sandbox: SandboxInfo };
+  /** Tokens are blanked. `next` is null on the last page. */
+  history: {
+    readonly sandbox: SandboxInfo;
+    readonly entries: readonly Pick<Entry<SandboxEvent>, 'atMs' | 'events'>[];
+    readonly next: number | null;
+  };
+  list: { readonly sandboxes: readonly SandboxInfo[]; readonly next: string | null };
+  /** Send it again while `remaining` is above 0. */
+  'stop-matching': { readonly stopped: number; readonly remaining: number };
+  delete: { readonly deleted: boolean };
+  /** `node` is the one that answers. `storeUsed` is the fullest stream's share of its limit, from 0 to 1. */
+  status: { readonly node: string; readonly nodes: readonly NodeInfo[]; readonly storeUsed: number };
+  /** `sandboxes` is how many the node still holds. */
+  drain: { readonly sandboxes: number };
+  fault: { readonly sandbox: SandboxInfo };
+}
+
+/** Every reply on the wire. */
+export type Reply<Value> = { readonly value: Value } | { readonly error: ErrorData };

@@ -1,0 +1,47 @@
+import { z } from 'zod';
+import * as field from './fields.js';
+import { LIMITS } from './limits.js';
+
+export const BACKEND_KINDS = ['container', 'microvm', 'vm'] as const;
+export type BackendKind = (typeof BACKEND_KINDS)[number];
+
+/** The creation options that are recorded as given, and compared when a sandbox is resumed. */
+export const sandboxOptions = z.strictObject({
+  backend: z.enum(BACKEND_KINDS).nullish(),
+  image: field.name.nullish(),
+  layers: z.array(field.name).max(LIMITS.layers).nullish(),
+  cpus: z.number().min(0.01).max(1024).nullish(),
+  memoryMb: z.int().min(16).max(16_777_216).nullish(),
+  processesMax: z.int().min(8).max(1_000_000).nullish(),
+  env: field.env.nullish(),
+  shellInit: field.systemText(LIMITS.shellInitBytes).nullish(),
+  idleTimeoutMs: field.durationMs.nullish(),
+  lifetimeMs: field.durationMs.nullish(),
+});
+export type SandboxOptions = z.infer<typeof sandboxOptions>;
+
+export const ifExists = z.enum(['resume', 'fail', 'restart']);
+export type IfExists = z.infer<typeof ifExists>;
+
+/** An image after look-up. It names content, so moving the image's name changes no sandbox. */
+export interface ResolvedImage {
+  /** Digests, bottom to top. */
+  readonly layers: readonly string[];
+  readonly env: Readonly<Record<string, string>>;
+  readonly user: string;
+  readonly workdir: string;
+}
+
+/** What a backend builds: the options after defaults and image look-up. */
+export interface SandboxSpec {
+  readonly backend: BackendKind;
+  readonly image: ResolvedImage;
+  readonly cpus: number;
+  readonly memoryMb: number;
+  readonly processesMax: number;
+  /** Laid over the image's. */
+  readonly env: Readonly<Record<string, string>>;
+  readonly shellInit: string;
+  readonly idleTimeoutMs: number;
+  readonly lifetimeMs: number;
+}

@@ -1,0 +1,32 @@
+// Compiles every TypeScript file, tests included, into dist/. It checks no types: `npm run typecheck` does.
+import { existsSync, mkdirSync, readFileSync, readdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { build } from 'esbuild';
+
+const root = fileURLToPath(new URL('../..', import.meta.url));
+const dist = join(root, 'dist');
+const filesUnder = (folder) =>
+  existsSync(folder) ? readdirSync(folder, { recursive: true }).map((file) => join(folder, file)) : [];
+
+const { outputFiles } = await build({
+  entryPoints: ['actors', 'journal', 'backends', 'sdk', 'sim', 'scripts']
+    .flatMap((folder) => filesUnder(join(root, folder)))
+    .filter((file) => file.endsWith('.ts') && !file.endsWith('.d.ts')),
+  outdir: dist,
+  outbase: root,
+  platform: 'node',
+  format: 'esm',
+  target: 'node20',
+  write: false,
+});
+
+// A node may be running from dist/, so each file is replaced whole, and only if it changed.
+for (const { path, text } of outputFiles) {
+  if (existsSync(path) && readFileSync(path, 'utf8') === text) continue;
+  mkdirSync(dirname(path), { recursive: true });
+  writeFileSync(`${path}.new`, text, { mode: text.startsWith('#!') ? 0o755 : 0o644 });
+  renameSync(`${path}.new`, path);
+}
+const built = new Set(outputFiles.map(({ path }) => path));
+for (const file of filesUnder(dist)) if (file.endsWith('.js') && !built.has(file)) rmSync(file);
