@@ -1,0 +1,45 @@
+import type { Socket } from 'node:net';
+import type { Guest, Placement } from '../../actors/ports/backend.js';
+import type { CommandEnd } from '../../actors/protocol/results.js';
+
+/** What the guest measured over one step. */
+export interface StepFacts {
+  /** On CLOCK_MONOTONIC, which in a container is the clock of the host's `process.hrtime`. */
+  readonly startedAtMs: number;
+  readonly endedAtMs: number;
+  /** The `oom_kill` count of `--oom-fd`. The kernel counts kills for the host's shortage there too. */
+  readonly oomKillsBefore: number;
+  readonly oomKillsAfter: number;
+  /** What the whole sandbox used meanwhile, from `--cpu-fd`. */
+  readonly sandboxCpuMs: number;
+  /** Time that was not charged to the limit, because the node kept the sandbox from a core. */
+  readonly starvedMs: number;
+  /** The command was killed with some of its limit unspent, because the allowance for that ran out. */
+  readonly stalled: boolean;
+}
+
+/**
+ * Awaited before a command's result is returned. It throws a platform error, such as `host-memory`, to have that
+ * recorded instead. If it returns although `facts.stalled` is set, the client throws `stalled`.
+ */
+export type Review = (end: CommandEnd<Uint8Array>, facts: StepFacts) => void | Promise<void>;
+
+export interface GuestOptions {
+  /**
+   * Gives a connected socket, and is called again whenever that breaks. A rejection whose `code` is ECONNREFUSED
+   * or ENOENT means that the guest is gone; after any other, the client tries again.
+   */
+  readonly connect: () => Promise<Socket>;
+  /** The client calls `onGone` itself, when the guest is gone or talks nonsense. */
+  readonly placement: Placement;
+  /** The steps that an adopted guest must keep. Null: the guest was just started. */
+  readonly openSteps: readonly number[] | null;
+  readonly review?: Review;
+}
+
+export interface ConnectedGuest extends Guest {
+  /** Call this before killing the guest. Open and later calls reject with `lost`; `onGone` is not called. */
+  close(): void;
+  /** Lets go of a guest that lives on. Open and later calls never settle, so no end is recorded for them. */
+  detach(): void;
+}
