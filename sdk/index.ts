@@ -1,1 +1,16 @@
+// The package's public names. docs/sdk.md is the reference.
+export { connect, type ConnectOptions } from './connect.js';
+export { CallerError, PlatformError, RollboxError, WorkloadError } from '../actors/protocol/errors.js';
+export { DEFAULTS, LIMITS } from '../actors/protocol/limits.js';
+
+export type { Client } from './client/client.js';
+export type { Files } from './client/files.js';
+export type { Process, Stdin, Terminal } from './client/process.js';
+export type { Sandbox } from './client/sandbox.js';
 export type * from './client/types.js';
+export type { Action, SignalName } from '../actors/protocol/actions.js';
+export type { Blame, ErrorCode, ErrorData } from '../actors/protocol/errors.js';
+export type { Labels } from '../actors/protocol/fields.js';
+export type { NodeInfo, SandboxInfo, SandboxStatus } from '../actors/protocol/info.js';
+export type { BackendKind, IfExists } from '../actors/protocol/options.js';
+export type { FileEntry, Outcome } from '../actors/protocol/results.js';

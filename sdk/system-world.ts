@@ -1,5 +1,5 @@
 // The real clock and real randomness, behind the ports that the simulator fills with its own.
-import { randomUUID } from 'node:crypto';
+import { randomBytes } from 'node:crypto';
 import type { Clock, Random } from '../actors/ports/world.js';
 
 /** Node fires a longer timer at once. */
@@ -22,6 +22,6 @@ export const systemClock: Clock = {
 };
 
 export const systemRandom: Random = {
-  id: () => Buffer.from(randomUUID().replaceAll('-', ''), 'hex').toString('hex', 0, 12),
+  id: () => randomBytes(12).toString('hex'),
   fraction: () => Math.random(),
 };

@@ -148,3 +148,11 @@ export interface DrainOptions extends WaitOptions {
   /** Lets the node take sandboxes again. */
   readonly undo?: boolean | null;
 }
+
+/** What `files.upload` or `files.download` moved. */
+export interface Transferred {
+  readonly fileCount: number;
+  readonly sizeBytes: number;
+  /** Links and special files in a downloaded folder, which are not copied. Paths in the sandbox. */
+  readonly skipped: readonly string[];
+}

@@ -1,0 +1,201 @@
+// The client, free of I/O: `connect` gives it a NATS connection and the real clock, the simulator its own.
+import { z } from 'zod';
+import { check, checkPlain } from '../../actors/protocol/check.js';
+import { decode, encode } from '../../actors/protocol/codec.js';
+import { DEFAULTS } from '../../actors/protocol/limits.js';
+import { failure } from '../../actors/protocol/errors.js';
+import * as field from '../../actors/protocol/fields.js';
+import type { SandboxInfo } from '../../actors/protocol/info.js';
+import { REQUESTS, type Operation, type Replies, type Request } from '../../actors/protocol/operations.js';
+import { abandonable } from './abort.js';
+import { onlySignal, takeSignal, withOptions } from './arguments.js';
+import type { Transfers } from './files.js';
+import { readHistory } from './history.js';
+import { Link, type LinkPorts } from './link.js';
+import { Opener } from './opener.js';
+import { Poll } from './poll.js';
+import { Sandbox } from './sandbox.js';
+import type {
+  ClusterStatus,
+  DrainOptions,
+  FaultKind,
+  History,
+  HistoryOptions,
+  ListOptions,
+  OpenOptions,
+  Selector,
+  WaitOptions,
+} from './types.js';
+
+const RETRY_FOR_MS = 600_000;
+
+const listOptions = REQUESTS.list.pick({ labels: true, statuses: true });
+const historyRequest = REQUESTS.history.omit({ after: true });
+const byLabels = REQUESTS['stop-matching'].pick({ labels: true });
+const drainOptions = z.strictObject({ evict: z.boolean().nullish(), undo: z.boolean().nullish() });
+
+export interface ClientSetup extends LinkPorts {
+  readonly project?: string | null;
+  /** Recorded with every step. */
+  readonly caller?: string | null;
+  readonly retryForMs?: number | null;
+  readonly transfers?: Transfers;
+  /** Releases the transport. Called once. */
+  readonly close?: () => void | Promise<void>;
+}
+
+function checkSelector(
+  selector: Selector,
+  call: string,
+): { name: string } | { labels: Record<string, string> } {
+  const given = typeof selector === 'string' ? { name: selector } : selector;
+  const named = typeof given === 'object' && given !== null && 'name' in given;
+  return check(named ? REQUESTS.find : byLabels, given, `argument of ${call} (a name, or { labels })`);
+}
+
+export class Client {
+  readonly #link: Link;
+  readonly #opener: Opener;
+  readonly #transfers: Transfers | null;
+  readonly #release: ClientSetup['close'];
+  #closing: Promise<void> | null = null;
+
+  /** @internal */
+  constructor(setup: ClientSetup) {
+    const project = check(field.id, setup.project ?? DEFAULTS.project, 'project');
+    this.#link = new Link(setup, project, setup.caller ?? null, setup.retryForMs ?? RETRY_FOR_MS);
+    this.#opener = new Opener(this.#link);
+    this.#transfers = setup.transfers ?? null;
+    this.#release = setup.close;
+  }
+
+  /** Creates a sandbox, or takes over the one of that name: its earlier worker is fenced off. */
+  async sandbox(options?: OpenOptions): Promise<Sandbox> {
+    return new Sandbox(this.#link, this.#transfers, await this.#opener.open(options));
+  }
+
+  /** A handle on a sandbox as it is now: no fast-forward, and no fencing. */
+  async attach(name: string, options?: WaitOptions): Promise<Sandbox> {
+    const { sandbox } = await this.#ask('find', { name }, onlySignal(options, 'attach'), 'attach');
+    return new Sandbox(this.#link, this.#transfers, { sandbox, token: null, resumed: true, named: true });
+  }
+
+  /** Lays `values` over the sandbox's annotations, also after it has ended. */
+  async annotate(
+    name: string,
+    values: Readonly<Record<string, unknown>>,
+    options?: WaitOptions,
+  ): Promise<SandboxInfo> {
+    const signal = onlySignal(options, 'annotate');
+    checkPlain(values, 'annotations');
+    return (await this.#ask('annotate', { name, values: decode(encode(values)) }, signal)).sandbox;
+  }
+
+  async history(name: string, options?: HistoryOptions): Promise<History> {
+    const [signal, rest] = takeSignal(options, 'history');
+    const request = check(historyRequest, withOptions({ name }, rest, 'history'), 'arguments of history');
+    return abandonable(readHistory(this.#link, request, signal), signal);
+  }
+
+  /** The latest attempt of each name that matches, in the order of creation. */
+  async list(options?: ListOptions): Promise<SandboxInfo[]> {
+    const [signal, rest] = takeSignal(options, 'list');
+    const query = check(listOptions, rest, 'options of list');
+    const sandboxes: SandboxInfo[] = [];
+    let after: string | null = null;
+    do {
+      const page: Replies['list'] = await this.#ask('list', { ...query, after }, signal);
+      sandboxes.push(...page.sandboxes);
+      after = page.next;
+    } while (after != null);
+    return sandboxes;
+  }
+
+  /** Stops a sandbox, whichever worker holds it, or every live one with the labels. A name counts as 1. */
+  async stop(selector: Selector, options?: WaitOptions): Promise<{ stopped: number }> {
+    const signal = onlySignal(options, 'stop');
+    const request = { ...checkSelector(selector, 'stop'), caller: this.#link.caller };
+    if ('name' in request) {
+      await this.#ask('stop', request, signal);
+      return { stopped: 1 };
+    }
+    const { clock, retryForMs } = this.#link;
+    const poll = new Poll(this.#link);
+    for (let stopped = 0, progressAtMs = clock.monotonicMs(); ;) {
+      const reply = await this.#ask('stop-matching', request, signal);
+      stopped += reply.stopped;
+      if (reply.remaining === 0) return { stopped };
+      if (reply.stopped > 0) progressAtMs = clock.monotonicMs();
+      else if (clock.monotonicMs() - progressAtMs < retryForMs) await abandonable(poll.again(), signal);
+      else {
+        const message = `Stopped ${stopped} sandboxes, but not all could be reached. Check "rollbox status", then call again.`;
+        throw failure('unavailable', message, { details: { stopped, remaining: reply.remaining } });
+      }
+    }
+  }
+
+  /** Stops the sandboxes if need be, and removes the history of all their attempts. */
+  async delete(selector: Selector, options?: WaitOptions): Promise<{ deleted: number }> {
+    const signal = onlySignal(options, 'delete');
+    const chosen = checkSelector(selector, 'delete');
+    // The index may be behind, so the node checks the labels again as it deletes.
+    const requests =
+      'name' in chosen
+        ? [chosen]
+        : (await this.list({ ...chosen, signal })).map(({ name }) => ({ name, ...chosen }));
+    let deleted = 0;
+    for (const request of requests) if ((await this.#ask('delete', request, signal)).deleted) deleted++;
+    return { deleted };
+  }
+
+  async status(options?: WaitOptions): Promise<ClusterStatus> {
+    return this.#ask('status', {}, onlySignal(options, 'status'));
+  }
+
+  /** Has a node take no new sandboxes. Gives how many it still holds. */
+  async drain(node: string, options?: DrainOptions): Promise<{ sandboxes: number }> {
+    const [signal, rest] = takeSignal(options, 'drain');
+    const { evict, undo } = check(drainOptions, rest, 'options of drain');
+    if (evict && undo)
+      throw failure('invalid', 'Invalid options of drain: give "evict" or "undo", not both.');
+    check(field.id, node, 'node');
+    const { nodes } = await this.status({ signal });
+    if (!nodes.some((known) => known.node === node)) {
+      throw failure('not-found', `There is no node "${node}". "rollbox status" lists them.`);
+    }
+    const route = { target: node };
+    return abandonable(
+      this.#link.ask('drain', { drain: !undo, evict }, { route, pinned: true, signal }),
+      signal,
+    );
+  }
+
+  /** Inflicts one of the platform's failures on a sandbox, to test how a trainer masks it. */
+  async fault(name: string, kind: FaultKind, options?: WaitOptions): Promise<SandboxInfo> {
+    return (await this.#ask('fault', { name, kind }, onlySignal(options, 'fault'))).sandbox;
+  }
+
+  /** Lets go of all sandboxes, and stops none. Calls that are under way reject with `closed`. */
+  close(): Promise<void> {
+    this.#link.close();
+    return (this.#closing ??= (async () => this.#release?.())());
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  #ask<O extends Operation>(
+    operation: O,
+    given: unknown,
+    signal: AbortSignal | null,
+    call: string = operation,
+  ): Promise<Replies[O]> {
+    const request = check(REQUESTS[operation], given, `arguments of ${call}`) as Request<O>;
+    return abandonable(this.#link.ask(operation, request, { signal }), signal);
+  }
+}
+
+export function createClient(setup: ClientSetup): Client {
+  return new Client(setup);
+}

@@ -1,0 +1,83 @@
+// Opening a sandbox: one token for the whole effort, so that a lost reply makes no second sandbox and fences nobody.
+import { check } from '../../actors/protocol/check.js';
+import { RollboxError } from '../../actors/protocol/errors.js';
+import { REQUESTS, type Request } from '../../actors/protocol/operations.js';
+import { sandboxOptions } from '../../actors/protocol/options.js';
+import { ANY_NODE } from '../../actors/protocol/subjects.js';
+import { abandonable } from './abort.js';
+import { takeSignal } from './arguments.js';
+import { digestOf } from './digest.js';
+import type { Link, Route } from './link.js';
+import { Poll } from './poll.js';
+import type { Opening } from './sandbox.js';
+import type { OpenOptions } from './types.js';
+
+const OPEN_WAIT_MS = 2000;
+/** Past this, the oldest is forgotten, and a repeat of that call opens as a new worker would. */
+const UNFINISHED_MAX = 100_000;
+
+const { name, ifExists, labels, secrets } = REQUESTS.open.shape;
+const openOptions = sandboxOptions.extend({ name: name.nullish(), ifExists, labels, secrets });
+
+export class Opener {
+  readonly #link: Link;
+  /** By name: calls that ended without a handle, though their request may have landed or may yet. */
+  readonly #unfinished = new Map<string, { readonly token: string; readonly digest: string }>();
+
+  constructor(link: Link) {
+    this.#link = link;
+  }
+
+  async open(given: OpenOptions | undefined): Promise<Opening> {
+    const [signal, rest] = takeSignal(given, 'sandbox');
+    const { name, ifExists, labels, secrets, ...options } = check(openOptions, rest, 'options of sandbox');
+    const { caller, random } = this.#link;
+    const fields = { caller, ifExists, options, labels, secrets };
+    if (name == null)
+      return this.#openUnnamed({ name: `sandbox-${random.id()}`, token: random.id(), ...fields }, signal);
+
+    // A node takes a token that it knows for a repeat, so a call that asks for something else needs a new one.
+    const digest = (): string => digestOf([ifExists ?? 'resume', options]);
+    const earlier = this.#unfinished.get(name);
+    this.#unfinished.delete(name);
+    const token = earlier && earlier.digest === digest() ? earlier.token : random.id();
+    try {
+      return await abandonable(this.#untilOpen({ name, token, ...fields }, true, signal), signal);
+    } catch (error) {
+      if (signal?.aborted || (error instanceof RollboxError && error.retryable)) {
+        if (this.#unfinished.size >= UNFINISHED_MAX)
+          this.#unfinished.delete(this.#unfinished.keys().next().value!);
+        this.#unfinished.set(name, { token, digest: digest() });
+      }
+      throw error;
+    }
+  }
+
+  /** Nobody will learn the name of one that is abandoned, so it is seen through and stopped. */
+  async #openUnnamed(request: Request<'open'>, signal: AbortSignal | null): Promise<Opening> {
+    const opening = this.#untilOpen(request, false, null);
+    try {
+      return await abandonable(opening, signal);
+    } catch (error) {
+      const { name, token, caller } = request;
+      opening
+        .then(({ sandbox }) => this.#link.ask('stop', { name, id: sandbox.id, token, caller }))
+        // If that fails too, the idle time-out ends it.
+        .catch(() => {});
+      throw error;
+    }
+  }
+
+  async #untilOpen(fields: Request<'open'>, named: boolean, signal: AbortSignal | null): Promise<Opening> {
+    const request = { ...fields, waitMs: OPEN_WAIT_MS };
+    const route: Route = { target: ANY_NODE };
+    for (const poll = new Poll(this.#link, OPEN_WAIT_MS, OPEN_WAIT_MS); ;) {
+      const reply = await this.#link.ask('open', request, { route, signal });
+      if (reply.status === 'open') {
+        return { sandbox: reply.sandbox, token: request.token, resumed: reply.resumed, named };
+      }
+      route.target = reply.node;
+      await poll.again();
+    }
+  }
+}

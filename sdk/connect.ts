@@ -1,0 +1,154 @@
+// Finds a node, proves that it answers, and builds a client on the connection.
+import { readFile } from 'node:fs/promises';
+import { hostname } from 'node:os';
+import {
+  AuthorizationError,
+  credsAuthenticator,
+  UserAuthenticationExpiredError,
+  type NodeConnectionOptions,
+} from '@nats-io/transport-node';
+import { z } from 'zod';
+import type { NoReply } from '../actors/ports/bus.js';
+import { check } from '../actors/protocol/check.js';
+import { encode } from '../actors/protocol/codec.js';
+import { failure, messageOf } from '../actors/protocol/errors.js';
+import * as field from '../actors/protocol/fields.js';
+import { DEFAULTS } from '../actors/protocol/limits.js';
+import { ANY_NODE, inboxPrefix, requestSubject } from '../actors/protocol/subjects.js';
+import { createClient, type Client } from './client/client.js';
+import { homeFolder, readNodeFile } from './home.js';
+import { NatsTransport } from './nats-transport.js';
+import { systemClock, systemRandom } from './system-world.js';
+import { download } from './transfer/download.js';
+import { upload } from './transfer/upload.js';
+
+const PROBE_TIMEOUT_MS = 10_000;
+
+const word = z.string().min(1).nullish();
+const pem = z.string().optional();
+const connectOptions = z.strictObject({
+  /** One NATS server, or several separated by commas. */
+  url: word,
+  token: word,
+  user: word,
+  password: word,
+  credsFile: word,
+  /** `true` demands TLS. An object also gives a certificate authority or a client certificate. */
+  tls: z
+    .union([
+      z.boolean(),
+      z.strictObject({ caFile: pem, certFile: pem, keyFile: pem, ca: pem, cert: pem, key: pem }),
+    ])
+    .nullish(),
+  project: field.id.nullish(),
+  /** How long a call is retried with no progress before it throws. Default: 10 minutes. */
+  retryForMs: z.union([z.number().min(0), z.literal(Infinity)], 'must be a number from 0').nullish(),
+  /** Recorded with every step. Default: the host's name and the process id. */
+  caller: field.text.max(256).nullish(),
+});
+export type ConnectOptions = z.infer<typeof connectOptions>;
+
+/** A token that was found goes only to the address that it was found with. */
+function locate(url: string | null | undefined): { url: string; token?: string | null } {
+  const { ROLLBOX_URL, ROLLBOX_TOKEN } = process.env;
+  if (url && url !== ROLLBOX_URL) return { url };
+  if (ROLLBOX_URL) return { url: ROLLBOX_URL, token: ROLLBOX_TOKEN };
+  const home = homeFolder();
+  const node = readNodeFile(home);
+  if (node) return node;
+  throw failure(
+    'unavailable',
+    `No Rollbox node is running in ${home}. Start one with "rollbox up", or set ROLLBOX_URL and ROLLBOX_TOKEN as "rollbox env" prints them.`,
+  );
+}
+
+async function credentialOf(options: ConnectOptions, found?: string | null): Promise<NodeConnectionOptions> {
+  const { token, user, password, credsFile } = options;
+  if ([token, user, credsFile].filter(Boolean).length > 1 || (password && !user)) {
+    throw failure(
+      'invalid',
+      'Invalid options of connect: give "token", or "user" and "password", or "credsFile".',
+    );
+  }
+  if (user) return { user, pass: password ?? '' };
+  if (!credsFile) return { token: token || found || undefined };
+  try {
+    return { authenticator: credsAuthenticator(await readFile(credsFile)) };
+  } catch (error) {
+    throw failure('invalid', `Cannot read "credsFile": ${messageOf(error)}.`);
+  }
+}
+
+async function dial(url: string, options: NodeConnectionOptions): Promise<NatsTransport> {
+  try {
+    return await NatsTransport.open({ servers: url.split(',').map((server) => server.trim()), ...options });
+  } catch (error) {
+    if (error instanceof AuthorizationError || error instanceof UserAuthenticationExpiredError) {
+      throw failure(
+        'denied',
+        `${url} refused the credential. "rollbox env" on the node prints the right one.`,
+      );
+    }
+    if ((error as NodeJS.ErrnoException).code === 'ERR_INVALID_URL') {
+      throw failure('invalid', `Invalid url ${JSON.stringify(url)}: expected one like nats://host:4222.`);
+    }
+    throw failure(
+      'unavailable',
+      `Cannot connect to ${url} (${messageOf(error)}). Start a node with "rollbox up", or check the address.`,
+    );
+  }
+}
+
+/** Any reply will do, even an error: it shows that a node is there, and that the credential reaches it. */
+async function probe(transport: NatsTransport, url: string, project: string): Promise<void> {
+  try {
+    await transport.request(requestSubject(project, ANY_NODE, 'status'), encode({}), PROBE_TIMEOUT_MS);
+  } catch (error) {
+    await transport.close();
+    const { reason, message } = error as NoReply;
+    throw reason === 'denied'
+      ? failure(
+          'denied',
+          `This credential has no access to project "${project}" (${message}). Check "project".`,
+        )
+      : failure(
+          'unavailable',
+          `NATS is up at ${url}, but no Rollbox node answers there (${message}). Start one with "rollbox up".`,
+        );
+  }
+}
+
+/**
+ * Connects to `url`; else to ROLLBOX_URL with ROLLBOX_TOKEN; else to the node in ROLLBOX_HOME. Fails at once if
+ * no node answers. After that, the client rides out restarts by itself.
+ */
+export async function connect(given?: ConnectOptions): Promise<Client> {
+  const options = check(connectOptions, given ?? {}, 'options of connect');
+  const { url, token } = locate(options.url);
+  if (url.includes('@')) {
+    throw failure(
+      'invalid',
+      'Invalid url: it holds a credential. Pass that as "token", or "user" and "password".',
+    );
+  }
+  const project = options.project ?? DEFAULTS.project;
+  const caller = options.caller ?? `${hostname().slice(0, 200)}:${process.pid}`;
+  const tls = options.tls || /^tls:/i.test(url);
+  const transport = await dial(url, {
+    name: `rollbox ${caller}`,
+    inboxPrefix: inboxPrefix(project),
+    ...(await credentialOf(options, token)),
+    ...(tls ? { tls: tls === true ? {} : tls } : {}),
+  });
+  await probe(transport, url, project);
+  return createClient({
+    transport,
+    clock: systemClock,
+    random: systemRandom,
+    project,
+    caller,
+    retryForMs: options.retryForMs,
+    transfers: { upload, download },
+    close: () => transport.close(),
+  });
+}
