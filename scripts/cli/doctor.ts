@@ -1,0 +1,44 @@
+// `rollbox doctor`. It changes nothing, and needs no node.
+import { diagnose } from '../../backends/container/index.js';
+import { homeFolder } from '../../sdk/home.js';
+import { layerStoreOf, rememberedConfig } from '../node/config.js';
+import { homePaths } from '../node/home-files.js';
+import { localHealth } from '../node/local-node.js';
+import { daemonPid } from '../node/lock.js';
+import { missingPrerequisites } from '../setup/prepare.js';
+import { EXIT } from './exit-codes.js';
+import { givenConfig } from './node-flags.js';
+import { print, printJson } from './print.js';
+
+type Finding = Awaited<ReturnType<typeof diagnose>>[number];
+
+async function nodeFinding(home: string): Promise<Finding> {
+  const pid = daemonPid(home);
+  if (pid === null) return { name: 'node', ok: true, detail: `none is running in ${home}` };
+  const status = (await localHealth(home))?.status ?? 'not answering';
+  if (status === 'ok') return { name: 'node', ok: true, detail: `process ${pid} serves ${home}` };
+  const advice = `See ${homePaths(home).log}. "rollbox up --restart" replaces it and keeps its sandboxes.`;
+  return { name: 'node', ok: false, detail: `process ${pid}: ${status}`, advice };
+}
+
+async function packagesFinding(): Promise<Finding> {
+  const missing = await missingPrerequisites();
+  if (missing.length === 0) return { name: 'packages', ok: true, detail: 'all are installed' };
+  const advice = 'On Debian and Ubuntu, "rollbox up" as root installs them.';
+  return { name: 'packages', ok: false, detail: `missing: ${missing.join(', ')}`, advice };
+}
+
+export async function doctor(options: { json?: boolean }): Promise<void> {
+  const home = homeFolder();
+  const store = layerStoreOf(home, { ...rememberedConfig(home), ...givenConfig({}) });
+  const checks = [await packagesFinding(), ...(await diagnose({ home, store })), await nodeFinding(home)];
+  const ok = checks.every((check) => check.ok);
+  if (!ok) process.exitCode = EXIT.failure;
+  if (options.json) return printJson({ ok, checks });
+
+  const width = Math.max(...checks.map(({ name }) => name.length));
+  for (const { name, ok, detail, advice } of checks) {
+    print(`${ok ? 'ok  ' : 'FAIL'}  ${name.padEnd(width)}  ${detail}`);
+    if (advice) print(`${' '.repeat(width + 8)}${advice}`);
+  }
+}

@@ -1,0 +1,30 @@
+// `rollbox env`.
+import { hostname } from 'node:os';
+import { failure } from '../../actors/protocol/errors.js';
+import { homeFolder } from '../../sdk/home.js';
+import { rememberedConfig } from '../node/config.js';
+import { localNode } from '../node/local-node.js';
+import { print, printJson, say } from './print.js';
+
+/** A server that listens on every address is reached here by loopback, and elsewhere by this host's name. */
+export function urlForOthers(url: string, listen: string | undefined): string {
+  const everywhere = listen !== undefined && /^(0\.0\.0\.0|\[::\]|::|)(:\d+)?$/.test(listen);
+  return everywhere ? `nats://${hostname()}:${new URL(url).port}` : url;
+}
+
+export function env(options: { json?: boolean }): void {
+  const home = homeFolder();
+  const node = localNode(home);
+  if (!node) throw failure('unavailable', `No node is running in ${home}. Start one with "rollbox up".`);
+  const config = rememberedConfig(home);
+  const variables = Object.entries({
+    ROLLBOX_URL: urlForOthers(node.url, config.listen),
+    ROLLBOX_TOKEN: node.token,
+  }).filter((entry): entry is [string, string] => Boolean(entry[1]));
+
+  if (options.json) return printJson(Object.fromEntries(variables));
+  for (const [name, value] of variables) print(`export ${name}='${value.replaceAll("'", `'\\''`)}'`);
+  if (!config.url && !config.listen && process.stdout.isTTY) {
+    say('# This works on this machine only. "rollbox up --listen 0.0.0.0:4222" opens the node to others.');
+  }
+}

@@ -1,0 +1,86 @@
+// The flags that `up` and `node` share.
+import { resolve } from 'node:path';
+import { InvalidArgumentError, Option, type Command } from 'commander';
+import { ID_PATTERN } from '../../actors/protocol/subjects.js';
+import { DEFAULT_SETTINGS as DEFAULTS } from '../../actors/settings.js';
+import type { NodeConfig } from '../node/config.js';
+import { duration, existingFile, memory, showDuration, size, whole } from './values.js';
+
+type Flag = [key: keyof NodeConfig, flags: string, parse: (text: string) => unknown, help: string];
+
+function text(value: string): string {
+  if (value.trim()) return value.trim();
+  throw new InvalidArgumentError('It must not be empty.');
+}
+
+function nodeId(value: string): string {
+  if (ID_PATTERN.test(value)) return value;
+  throw new InvalidArgumentError(
+    'Give 1 to 64 letters, digits, "-" or "_", beginning with a letter or digit.',
+  );
+}
+
+function logLevel(value: string): string {
+  if (['debug', 'info', 'warn', 'error'].includes(value)) return value;
+  throw new InvalidArgumentError('Give debug, info, warn or error.');
+}
+
+// prettier-ignore
+const GROUPS: Record<string, Flag[]> = {
+  'Node:': [
+    ['nodeId', '--node-id <id>', nodeId, 'its name in the cluster (default: the host name and a random part)'],
+    ['listen', '--listen <host[:port]>', text, 'open the private NATS server to other hosts, as in 0.0.0.0:4222'],
+    ['layerStore', '--layer-store <folder>', (value) => resolve(text(value)), 'where images are kept (default: ROLLBOX_STORE, or in the home)'],
+    ['httpPort', '--http-port <port>', whole(0, 65_535), 'the health check\'s port, on loopback (default: a free one)'],
+    ['logLevel', '--log-level <level>', logLevel, 'debug, info, warn or error (default: info)'],
+  ],
+  'Your own NATS:': [
+    ['url', '--url <urls>', text, 'its servers, separated by commas (default: ROLLBOX_URL, or a private server)'],
+    ['token', '--token <token>', text, 'its token; ROLLBOX_TOKEN keeps it out of the process list'],
+    ['credsFile', '--creds <file>', existingFile, 'a NATS credentials file'],
+    ['caFile', '--tls-ca <file>', existingFile, 'the authority that signed the servers\' certificates'],
+    ['certFile', '--tls-cert <file>', existingFile, 'this node\'s certificate'],
+    ['keyFile', '--tls-key <file>', existingFile, 'its key'],
+  ],
+  'Journal:': [
+    ['replicas', '--replicas <count>', whole(1, 5), 'copies of each stream, when the cluster is first set up'],
+    ['shardCount', '--shards <count>', whole(1, 256), 'streams for sandboxes, when the cluster is first set up'],
+    ['storeBytesMax', '--store-size <size>', size, 'what the journal and blobs may take in all, as in 20GiB'],
+    ['journalBytesMax', '--journal-size <size>', size, `what one sandbox may store (default: ${DEFAULTS.journalBytesMax / 2 ** 30}GiB)`],
+    ['retentionMs', '--retention <duration>', duration, `how long finished trajectories are kept (default: ${showDuration(DEFAULTS.retentionMs)})`],
+    ['sweepMs', '--sweep <duration>', duration, `how often older ones are purged (default: ${showDuration(DEFAULTS.sweepMs)})`],
+  ],
+  'Capacity and failure:': [
+    ['sandboxesMax', '--sandboxes-max <count>', whole(1), `sandboxes on this node (default: ${DEFAULTS.sandboxesMax})`],
+    ['startingMax', '--starting-max <count>', whole(1), `sandboxes being started at once (default: ${DEFAULTS.startingMax})`],
+    ['memoryHeadroomMb', '--memory-headroom <size>', memory, `take no sandbox with less memory available (default: ${DEFAULTS.memoryHeadroomMb}MiB)`],
+    ['queueMax', '--queue-max <count>', whole(0), `creations that may wait for room (default: ${DEFAULTS.queueMax})`],
+    ['queueWaitMs', '--queue-wait <duration>', duration, `how long each may wait (default: ${showDuration(DEFAULTS.queueWaitMs)})`],
+    ['heartbeatMs', '--heartbeat <duration>', duration, `time between heartbeats (default: ${showDuration(DEFAULTS.heartbeatMs)})`],
+    ['graceMs', '--grace <duration>', duration, `silence after which a node's sandboxes are lost (default: ${showDuration(DEFAULTS.graceMs)})`],
+  ],
+};
+
+export function addNodeFlags(command: Command): Command {
+  command.option('--reset', 'forget the settings that the home remembers from earlier starts');
+  for (const [group, flags] of Object.entries(GROUPS)) {
+    for (const [, spelling, parse, help] of flags) {
+      command.addOption(new Option(spelling, help).argParser(parse).helpGroup(group));
+    }
+  }
+  return command;
+}
+
+/** What the flags and the environment say, and no more: the home supplies the rest. */
+export function givenConfig(options: Record<string, unknown>): NodeConfig {
+  const { ROLLBOX_URL, ROLLBOX_TOKEN, ROLLBOX_STORE } = process.env;
+  const given: Record<string, unknown> = {};
+  if (ROLLBOX_URL) given.url = ROLLBOX_URL;
+  if (ROLLBOX_TOKEN && (ROLLBOX_URL || options.url) && !options.creds) given.token = ROLLBOX_TOKEN;
+  if (ROLLBOX_STORE) given.layerStore = resolve(ROLLBOX_STORE);
+  for (const [key, spelling] of Object.values(GROUPS).flat()) {
+    const value = options[new Option(spelling).attributeName()];
+    if (value !== undefined) given[key] = value;
+  }
+  return given;
+}

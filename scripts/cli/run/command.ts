@@ -1,0 +1,135 @@
+// `rollbox run`.
+import { createReadStream, fstatSync, statSync, type Stats } from 'node:fs';
+import { parse } from 'node:path';
+import { SingleBar } from 'cli-progress';
+import pLimit from 'p-limit';
+import { check } from '../../../actors/protocol/check.js';
+import { failure, messageOf } from '../../../actors/protocol/errors.js';
+import * as field from '../../../actors/protocol/fields.js';
+import { EXIT, signalExitCode } from '../exit-codes.js';
+import { counted, print, printJson, say } from '../print.js';
+import { ResultsFile } from './results-file.js';
+import { emptyResult, recordError, runRollout, type Job, type ResultLine, type Rollout } from './rollout.js';
+import { parseTasks, type Task } from './task-file.js';
+
+interface RunFlags {
+  readonly job?: string;
+  readonly out?: string;
+  readonly concurrency?: number;
+  readonly fresh?: boolean;
+  readonly check?: boolean;
+  readonly json?: boolean;
+}
+
+/** Below the longest string that Node can hold. */
+const TASK_FILE_MB_MAX = 500;
+const ERRORS_SHOWN = 5;
+
+type Tally = Record<ResultLine['status'] | Exclude<Rollout['origin'], 'new'>, number>;
+
+async function readInput(path: string): Promise<{ bytes: Buffer; stats: Stats }> {
+  try {
+    const stats = path === '-' ? fstatSync(0) : statSync(path);
+    const chunks: Buffer[] = [];
+    let sizeBytes = 0;
+    for await (const chunk of path === '-' ? process.stdin : createReadStream(path)) {
+      sizeBytes += (chunk as Buffer).length;
+      if (Math.max(sizeBytes, stats.size) > TASK_FILE_MB_MAX * 2 ** 20) {
+        throw new Error(`it is over ${TASK_FILE_MB_MAX} MiB. Split it, and run the parts under one --job`);
+      }
+      chunks.push(chunk as Buffer);
+    }
+    return { bytes: Buffer.concat(chunks), stats };
+  } catch (error) {
+    throw failure('invalid', `Cannot read the task file ${path}: ${messageOf(error)}.`);
+  }
+}
+
+async function runAll(job: Job, tasks: Task[], concurrency: number, results: ResultsFile): Promise<Tally> {
+  const tally: Tally = { passed: 0, failed: 0, done: 0, error: 0, resumed: 0, restarted: 0 };
+  const errors: string[] = [];
+  const bar = new SingleBar({
+    format:
+      '{bar} {value}/{total}  {passed} passed, {failed} failed, {done} done, {error} errors  {duration_formatted}',
+    barsize: 24,
+    clearOnComplete: true,
+    linewrap: true,
+  });
+  // The SDK has waited long for a node by the time it says this. The tasks behind need not each wait again.
+  let outage: ResultLine['error'] = null;
+  const skip = ({ name }: Task, error: NonNullable<ResultLine['error']>): Rollout => {
+    const result = emptyResult(name);
+    recordError(result, error);
+    return { result, origin: 'new' };
+  };
+
+  bar.start(tasks.length, 0, tally);
+  try {
+    await pLimit(concurrency).map(tasks, async (task, index) => {
+      const { result, origin } = outage ? skip(task, outage) : await runRollout(job, task);
+      if (result.error?.code === 'unavailable') outage = result.error;
+      results.put(index, result);
+      tally[result.status]++;
+      if (origin !== 'new') tally[origin]++;
+      if (result.status === 'error' && errors.length < ERRORS_SHOWN) {
+        errors.push(`${JSON.stringify(task.name)}: ${result.error?.code}: ${result.error?.message}`);
+      }
+      bar.increment(tally);
+    });
+  } finally {
+    bar.stop();
+  }
+  for (const error of errors) say(error);
+  return tally;
+}
+
+function summary(job: string, total: number, tally: Tally): string {
+  const { passed, failed, done, error, resumed, restarted } = tally;
+  return [
+    `Job ${job}: ${counted(total, 'task')}, ${passed} passed, ${failed} failed, ${done} done, ${counted(error, 'error')}.`,
+    resumed > 0 && `${resumed} resumed or replayed from an earlier run (--fresh runs them anew).`,
+    restarted > 0 && `${restarted} restarted after a platform error.`,
+    error > 0 && 'An error is no score. The same command again restarts the rollouts that the platform lost.',
+  ]
+    .filter(Boolean)
+    .join('\n');
+}
+
+export async function run(path: string, flags: RunFlags): Promise<void> {
+  const out = flags.out === undefined || flags.out === '-' ? null : flags.out;
+  if (flags.json && out === null && !flags.check) {
+    throw failure('invalid', 'The results and --json would both go to stdout. Add --out FILE.');
+  }
+  const { bytes, stats } = await readInput(path);
+  if (flags.job === undefined && (path === '-' || !stats.isFile()) && !flags.check) {
+    throw failure('invalid', 'Tasks from a pipe have no file name to call their job by. Add --job NAME.');
+  }
+  const name = check(field.name, flags.job ?? parse(path).name, '--job');
+  const label = path === '-' ? 'stdin' : path;
+  const tasks = parseTasks(bytes, label, name);
+  if (flags.check) {
+    if (flags.json)
+      return printJson({ job: name, tasks: tasks.length, names: tasks.map((task) => task.name) });
+    return print(`${label} is valid: ${counted(tasks.length, 'task')}.`);
+  }
+
+  const results = new ResultsFile(out, stats);
+  for (const signal of ['SIGINT', 'SIGTERM']) {
+    process.on(signal, () => {
+      say(`\nInterrupted. Run it again${flags.fresh ? ', without --fresh,' : ''} to resume job ${name}.`);
+      process.exit(signalExitCode(signal));
+    });
+  }
+  const { withWorker } = await import('../connection.js');
+  const tally = await withWorker(async (client) => {
+    const cores = async (): Promise<number> =>
+      (await client.status()).nodes.reduce((sum, node) => sum + node.cpus, 0);
+    const concurrency = flags.concurrency ?? Math.max(2, Math.ceil(2 * (await cores())));
+    return runAll({ client, name, fresh: flags.fresh ?? false, warn: say }, tasks, concurrency, results);
+  });
+  await results.finish();
+
+  if (tally.error > 0) process.exitCode = EXIT.failure;
+  if (flags.json) printJson({ job: name, tasks: tasks.length, ...tally, out });
+  else (out === null ? say : print)(summary(name, tasks.length, tally));
+}

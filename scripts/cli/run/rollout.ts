@@ -1,0 +1,115 @@
+// One task, run to its result. Run again, this same code replays what the journal has and goes on from there.
+import { isDeepStrictEqual } from 'node:util';
+import { hasCode, RollboxError, type ErrorData } from '../../../actors/protocol/errors.js';
+import type { IfExists } from '../../../actors/protocol/options.js';
+import type { Client, Command, Sandbox } from '../../../sdk/index.js';
+import { commandRecord, type CommandRecord } from '../command-record.js';
+import { sandboxName, type Task } from './task-file.js';
+
+export type Status = 'passed' | 'failed' | 'done' | 'error';
+type Ran = { readonly command: Command } & CommandRecord;
+type ErrorRecord = Omit<ErrorData, 'details'>;
+
+export interface ResultLine {
+  readonly name: string;
+  status: Status;
+  readonly steps: Ran[];
+  verify: Ran | null;
+  error: ErrorRecord | null;
+}
+
+export interface Job {
+  readonly client: Client;
+  readonly name: string;
+  readonly fresh: boolean;
+  readonly warn: (message: string) => void;
+}
+
+export interface Rollout {
+  readonly result: ResultLine;
+  /** Whether it found a sandbox from an earlier run, and what became of that. */
+  readonly origin: 'new' | 'resumed' | 'restarted';
+}
+
+export function emptyResult(name: string): ResultLine {
+  return { name, status: 'done', steps: [], verify: null, error: null };
+}
+
+export function recordError(result: ResultLine, { code, blame, retryable, message }: ErrorRecord): void {
+  result.status = blame === 'workload' ? 'failed' : 'error';
+  result.error = { code, blame, retryable, message };
+}
+
+/** In the order of their paths, so that the order of keys in the task file cannot make a replay diverge. */
+async function writeFiles(box: Sandbox, files: Task['files']): Promise<void> {
+  for (const [path, content] of Object.entries(files ?? {}).sort(([a], [b]) => (a < b ? -1 : 1))) {
+    await box.files.write(
+      path,
+      typeof content === 'string' ? content : Buffer.from(content.base64, 'base64'),
+    );
+  }
+}
+
+async function play(box: Sandbox, task: Task, result: ResultLine): Promise<void> {
+  const { timeoutMs, verify } = task;
+  await writeFiles(box, task.files);
+  for (const command of task.steps ?? []) {
+    result.steps.push({ command, ...commandRecord(await box.shell(command, { timeoutMs })) });
+  }
+  if (verify == null) return;
+  // Nothing that the steps started may see the verifier's files, or tamper with its run.
+  await box.killProcesses();
+  await writeFiles(box, task.verifyFiles);
+  result.verify = { command: verify, ...commandRecord(await box.exec(verify, { timeoutMs })) };
+  result.status = result.verify.ok ? 'passed' : 'failed';
+}
+
+async function attempt(job: Job, task: Task, ifExists: IfExists): Promise<[ResultLine, Sandbox | null]> {
+  const { name, labels, timeoutMs, files, steps, verifyFiles, verify, ...options } = task;
+  const result = emptyResult(name);
+  let box: Sandbox | null = null;
+  try {
+    box = await job.client.sandbox({
+      ...options,
+      name: sandboxName(job.name, name),
+      labels: { ...labels, job: job.name },
+      ifExists,
+    });
+    await play(box, task, result);
+  } catch (error) {
+    if (!(error instanceof RollboxError)) throw error;
+    recordError(result, error);
+  }
+  return [result, box];
+}
+
+/** Stops the sandbox and annotates it with the result. On a replay that records nothing. */
+async function conclude(job: Job, box: Sandbox, result: ResultLine): Promise<void> {
+  // Such a sandbox is another worker's, or holds another task's trajectory, or can still be resumed.
+  if (result.error?.retryable || ['superseded', 'diverged'].includes(result.error?.code ?? '')) return;
+  try {
+    const { annotations } = await box.stop();
+    // A refusal is no step, so on a replay only the annotation knows why we stopped the sandbox early.
+    const earlier = annotations.error as ErrorRecord | null | undefined;
+    if (result.error?.code === 'stopped' && earlier?.code) recordError(result, earlier);
+    const values = { status: result.status, error: result.error };
+    const known = { status: annotations.status, error: earlier };
+    if (!isDeepStrictEqual(values, known)) await job.client.annotate(box.name, values);
+  } catch (error) {
+    if (!(error instanceof RollboxError)) throw error;
+    if (hasCode(error, 'superseded')) return;
+    job.warn(`${box.name} has its result, but was not stopped and annotated: ${error.message}`);
+  }
+}
+
+export async function runRollout(job: Job, task: Task): Promise<Rollout> {
+  let [result, box] = await attempt(job, task, job.fresh ? 'restart' : (task.ifExists ?? 'resume'));
+  let origin: Rollout['origin'] = box?.resumed ? 'resumed' : 'new';
+  // A sandbox that this run made and lost is reported. One that could not be opened has run nothing of ours.
+  if (result.error?.blame === 'platform' && !result.error.retryable && (box?.resumed ?? true)) {
+    [result, box] = await attempt(job, task, 'restart');
+    origin = 'restarted';
+  }
+  if (box) await conclude(job, box, result);
+  return { result, origin };
+}

@@ -1,0 +1,136 @@
+// Wires a node together, and runs it as this process.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { pino, type DestinationStream } from 'pino';
+import { startNode, type RunningNode } from '../../actors/node.js';
+import type { Journal } from '../../actors/ports/journal.js';
+import type { Logger } from '../../actors/ports/world.js';
+import { sha256 } from '../../actors/protocol/codec.js';
+import { messageOf } from '../../actors/protocol/errors.js';
+import { openContainerBackend } from '../../backends/container/index.js';
+import { createHost } from '../../backends/host/measure.js';
+import { openCatalog } from '../../journal/catalog/index.js';
+import { connectStore } from '../../journal/index.js';
+import { ensureServer, stopServer, superviseServer } from '../../journal/server/index.js';
+import { systemClock, systemRandom } from '../../sdk/system-world.js';
+import { credentialsOf, layerStoreOf, rememberConfig, settingsOf, type NodeConfig } from './config.js';
+import { serveHealth, type Health } from './health.js';
+import { homePaths, writeHomeFile } from './home-files.js';
+import { assumeIdentity, newNodeId, readIdentity } from './identity.js';
+import { lockHome } from './lock.js';
+
+const JOURNAL_PROBE_MS = 2000;
+
+class Daemon {
+  private node: RunningNode | null = null;
+  private journal: Journal | null = null;
+  private leaving = false;
+  endSupervision = (): void => {};
+
+  constructor(
+    private readonly home: string,
+    private readonly config: NodeConfig,
+    private readonly logger: Logger,
+  ) {}
+
+  async start(): Promise<void> {
+    const { home, config, logger } = this;
+    const paths = homePaths(home);
+    const http = await serveHealth(config.httpPort ?? 0, () => this.health());
+    const backend = await openContainerBackend({ home, store: layerStoreOf(home, config), logger });
+
+    const privateServer = { folder: paths.server, listen: config.listen, logger };
+    const { url, token } = config.url
+      ? { url: config.url, token: config.token }
+      : await ensureServer(privateServer);
+    if (!config.url) this.endSupervision = superviseServer(privateServer);
+    const { journal, blobs, bus, clusterId, serverVersion } = await connectStore({
+      ...credentialsOf(config),
+      url,
+      token,
+      replicas: config.replicas,
+      shardCount: config.shardCount,
+      bytesMax: config.storeBytesMax,
+      logger,
+    });
+    this.journal = journal;
+
+    const id = config.nodeId ?? readIdentity(home)?.node ?? newNodeId();
+    const privateTokenSha256 = config.url ? null : sha256(token ?? '');
+    assumeIdentity(home, { node: id, cluster: clusterId, privateTokenSha256 }, (await backend.list()).length);
+    rememberConfig(home, config);
+    if (config.url) await stopServer(paths.server);
+
+    const ports = {
+      clock: systemClock,
+      random: systemRandom,
+      logger,
+      reached: (path: string) => logger.debug({ path }, 'took a rare path'),
+      bus,
+      journal,
+      blobs,
+      catalog: openCatalog(paths.catalog, clusterId),
+      backends: [backend],
+      host: createHost(),
+      fatal: (error: Error) => this.die(error),
+    };
+    this.node = await startNode(id, ports, settingsOf(config));
+    writeHomeFile(paths.node, { pid: process.pid, node: id, url, token: token ?? null, http });
+    logger.info({ node: id, cluster: clusterId, serverVersion, http }, 'serving');
+  }
+
+  private async health(): Promise<Health> {
+    const facts = { pid: process.pid, report: this.node?.report() ?? null };
+    if (!this.node || !this.journal) return { status: 'starting', ...facts };
+    if (this.leaving) return { status: 'leaving', ...facts };
+    const reachable = await Promise.race([this.journal.used(), sleep(JOURNAL_PROBE_MS, null)]).then(
+      (used) => used !== null,
+      () => false,
+    );
+    return { status: reachable ? 'ok' : 'journal-unreachable', ...facts };
+  }
+
+  /** There is nothing to flush: ending is a crash that was asked for, and the next daemon recovers as ever. */
+  end(signal: string): void {
+    this.node?.close();
+    this.logger.info({ signal }, 'ending; the sandboxes run on, for the next daemon to adopt');
+    process.exit(0);
+  }
+
+  async leave(): Promise<void> {
+    if (this.leaving) return;
+    this.leaving = true;
+    this.logger.info({}, 'leaving; the sandboxes are evicted');
+    await this.node?.leave();
+    process.exit(0);
+  }
+
+  die(error: unknown): never {
+    this.logger.error({ err: error }, 'the node cannot go on');
+    process.stderr.write(`rollbox: ${messageOf(error)}\n`);
+    process.exit(1);
+  }
+}
+
+/**
+ * Resolves once the node serves; the process then lives until a signal. SIGTERM and SIGINT keep the sandboxes.
+ * SIGUSR2, which `rollbox down` sends, evicts them. After a rejection the caller must end the process.
+ */
+export async function runDaemon(home: string, config: NodeConfig, log: DestinationStream): Promise<void> {
+  const logger = pino({ level: config.logLevel ?? 'info', timestamp: pino.stdTimeFunctions.isoTime }, log);
+  const daemon = new Daemon(home, config, logger);
+  for (const signal of ['SIGTERM', 'SIGINT']) process.on(signal, () => daemon.end(signal));
+  process.on('SIGUSR2', () => void daemon.leave().catch((error) => daemon.die(error)));
+  process.on('uncaughtException', (error) => daemon.die(error));
+
+  await lockHome(home);
+  const wasPrivate = readIdentity(home)?.privateTokenSha256 != null;
+  try {
+    await daemon.start();
+  } catch (error) {
+    logger.error({ err: error }, 'the node could not start');
+    // A server that has served this home may have clients waiting on it. Any other would be a leak.
+    daemon.endSupervision();
+    if (!wasPrivate) await stopServer(homePaths(home).server);
+    throw error;
+  }
+}

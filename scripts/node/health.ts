@@ -1,0 +1,43 @@
+// The daemon's HTTP port, on loopback, and the probe that `up`, `down` and `status` make of it.
+import { once } from 'node:events';
+import { createServer } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { failure, messageOf } from '../../actors/protocol/errors.js';
+import type { NodeReport } from '../../actors/protocol/info.js';
+
+export interface Health {
+  readonly status: 'ok' | 'starting' | 'leaving' | 'journal-unreachable';
+  readonly pid: number;
+  readonly report: NodeReport | null;
+}
+
+/** Answers `GET /health` with 200 while the node serves and 503 otherwise. Returns the port's URL. */
+export async function serveHealth(port: number, measure: () => Promise<Health>): Promise<string> {
+  const server = createServer((request, response) => {
+    const answer = (code: number, body: unknown): void => {
+      response.writeHead(code, { 'content-type': 'application/json' }).end(`${JSON.stringify(body)}\n`);
+    };
+    if (request.url?.split('?')[0] !== '/health') return answer(404, { error: 'Try GET /health.' });
+    measure().then(
+      (health) => answer(health.status === 'ok' ? 200 : 503, health),
+      (error) => answer(500, { error: messageOf(error) }),
+    );
+  });
+  try {
+    await once(server.listen(port, '127.0.0.1'), 'listening');
+  } catch (error) {
+    throw failure('invalid', `Cannot open the HTTP port: ${messageOf(error)}. Give another --http-port.`);
+  }
+  return `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+}
+
+/** Null unless process `pid` answers there within a few seconds. */
+export async function probeHealth(http: string, pid: number): Promise<Health | null> {
+  try {
+    const response = await fetch(`${http}/health`, { signal: AbortSignal.timeout(5000) });
+    const health = (await response.json()) as Health;
+    return health.pid === pid ? health : null;
+  } catch {
+    return null;
+  }
+}
