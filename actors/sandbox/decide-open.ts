@@ -1,0 +1,70 @@
+import { check } from '../protocol/check.js';
+import { errorFrom, failure, type ErrorData } from '../protocol/errors.js';
+import type { SandboxEvent } from '../protocol/events.js';
+import { labels } from '../protocol/fields.js';
+import { LIMITS } from '../protocol/limits.js';
+import type { Request } from '../protocol/operations.js';
+import { differences, diverged } from './difference.js';
+import { restarted, superseded } from './endings.js';
+import type { SandboxState } from './state.js';
+
+export interface OpenDecision {
+  readonly events: SandboxEvent[];
+  /** Once the events are stored, a new attempt is to be placed. */
+  readonly create: boolean;
+}
+
+function create(state: SandboxState | null): OpenDecision {
+  if (state && state.info.attempt >= LIMITS.attempts) {
+    throw failure(
+      'quota',
+      `${JSON.stringify(state.info.name)} has had ${LIMITS.attempts} attempts. Delete it, or use another name.`,
+    );
+  }
+  return { events: state && state.phase !== 'ended' ? [restarted(state)] : [], create: true };
+}
+
+/** Throws the refusal. */
+export function decideOpen(state: SandboxState | null, request: Request<'open'>): OpenDecision {
+  if (!state) return create(null);
+  if (state.replacedTokens.includes(request.token)) throw superseded(state);
+  const { name, status } = state.info;
+  const repeated = request.token === state.token;
+
+  // An attempt that the platform ended before it was ready has no step to lose.
+  if (state.phase === 'ended' && state.incarnation === 0 && state.info.error?.blame === 'platform') {
+    if (repeated && status === 'failed') throw errorFrom(state.info.error as ErrorData);
+    return create(state);
+  }
+  if (repeated) return { events: [], create: false };
+  if (request.ifExists === 'restart' || status === 'restarted') return create(state);
+  if (request.ifExists === 'fail') {
+    throw failure(
+      'already-exists',
+      `Sandbox ${JSON.stringify(name)} exists. Use another name, or ifExists: 'resume' or 'restart'.`,
+    );
+  }
+
+  const changed = differences(state.options, request.options ?? {});
+  if (changed.length > 0) {
+    const advice = "Give the same options, or pass ifExists: 'restart' to begin again.";
+    throw diverged(`the set-up of ${JSON.stringify(name)}`, changed, advice);
+  }
+  // What has ended can only be read, so its readers need not fence each other.
+  if (state.phase === 'ended') return { events: [], create: false };
+  if (state.replacedTokens.length >= LIMITS.workers) {
+    throw failure(
+      'quota',
+      `${JSON.stringify(name)} has had ${LIMITS.workers} workers. Use attach() to look in.`,
+    );
+  }
+  check(labels, { ...state.info.labels, ...request.labels }, 'labels, with those that the sandbox has');
+  const opened: SandboxEvent = {
+    type: 'opened',
+    token: request.token,
+    caller: request.caller ?? '',
+    labels: request.labels ?? {},
+    secretNames: Object.keys(request.secrets ?? {}),
+  };
+  return { events: [opened], create: false };
+}

@@ -1,0 +1,48 @@
+// The part of a sandbox's state that callers see. The index folds it too, without the rest.
+import type { Created, SandboxEvent } from '../protocol/events.js';
+import type { Labels } from '../protocol/fields.js';
+import type { SandboxInfo } from '../protocol/info.js';
+import { DEFAULTS } from '../protocol/limits.js';
+
+const NO_ANNOTATIONS = Object.freeze({});
+
+export function initialInfo(event: Created, atMs: number): SandboxInfo {
+  return {
+    name: event.name,
+    id: event.id,
+    attempt: event.attempt,
+    status: 'creating',
+    node: event.node,
+    backend: event.spec.backend,
+    image: event.options.image ?? DEFAULTS.image,
+    cpus: event.spec.cpus,
+    memoryMb: event.spec.memoryMb,
+    labels: event.labels,
+    annotations: NO_ANNOTATIONS,
+    stepCount: 0,
+    createdAtMs: atMs,
+    endedAtMs: null,
+    error: null,
+  };
+}
+
+export function evolveInfo(info: SandboxInfo, event: SandboxEvent, atMs: number): SandboxInfo {
+  switch (event.type) {
+    case 'ready':
+      return { ...info, status: 'running' };
+    case 'opened':
+      return { ...info, labels: { ...info.labels, ...event.labels } };
+    case 'step-accepted':
+      return { ...info, stepCount: event.number };
+    case 'annotated':
+      return { ...info, annotations: { ...info.annotations, ...event.values } };
+    case 'ended':
+      return { ...info, status: event.reason, endedAtMs: atMs, error: event.error };
+    default:
+      return info;
+  }
+}
+
+export function hasLabels(info: SandboxInfo, labels: Labels): boolean {
+  return Object.entries(labels).every(([name, value]) => info.labels[name] === value);
+}

@@ -1,0 +1,48 @@
+import { createMachine, transition } from 'xstate';
+import type { SandboxEvent } from '../protocol/events.js';
+
+export type Phase = 'creating' | 'running' | 'ended';
+
+/** Which events may follow which, within one attempt. `created` starts the machine. */
+export const sandboxMachine = createMachine({
+  id: 'sandbox',
+  types: { events: {} as { type: SandboxEvent['type'] } },
+  initial: 'creating',
+  states: {
+    creating: {
+      on: { ready: 'running', opened: 'creating', annotated: 'creating', ended: 'ended' },
+    },
+    running: {
+      on: {
+        'step-accepted': 'running',
+        'step-finished': 'running',
+        opened: 'running',
+        annotated: 'running',
+        ended: 'ended',
+      },
+    },
+    // Not a final state, since a reward often comes after the sandbox is gone.
+    ended: { on: { annotated: 'ended' } },
+  },
+});
+
+function transitionsFrom(phase: Phase): Map<string, Phase> {
+  const snapshot = sandboxMachine.resolveState({ value: phase, context: {} });
+  return new Map(
+    (sandboxMachine.events as SandboxEvent['type'][])
+      .filter((type) => snapshot.can({ type }))
+      .map((type) => [type, transition(sandboxMachine, snapshot, { type })[0].value as Phase]),
+  );
+}
+
+// transition() costs several times what reading an event does, and depends on the phase and the type alone.
+const TRANSITIONS: Record<Phase, Map<string, Phase>> = {
+  creating: transitionsFrom('creating'),
+  running: transitionsFrom('running'),
+  ended: transitionsFrom('ended'),
+};
+
+/** Null if the event is unknown, or cannot happen in this phase. */
+export function nextPhase(phase: Phase, type: string): Phase | null {
+  return TRANSITIONS[phase].get(type) ?? null;
+}

@@ -1,0 +1,125 @@
+import assert from 'node:assert/strict';
+import { inputOf, isBackground } from '../protocol/actions.js';
+import type { Created, SandboxEvent, StepAccepted } from '../protocol/events.js';
+import type { Payload } from '../protocol/fields.js';
+import type { SandboxInfo } from '../protocol/info.js';
+import type { SandboxOptions, SandboxSpec } from '../protocol/options.js';
+import type { StepResult } from '../protocol/results.js';
+import { evolveInfo, initialInfo } from './info.js';
+import { nextPhase, type Phase } from './machine.js';
+
+/** The latest attempt under one name. Where each step's events are is in a StepTable beside it. */
+export interface SandboxState {
+  readonly phase: Phase;
+  readonly info: SandboxInfo;
+  readonly options: SandboxOptions;
+  readonly spec: SandboxSpec;
+  /** 0 until the guest has been ready. */
+  readonly incarnation: number;
+  readonly creatorToken: string;
+  readonly token: string;
+  /** Tokens that lost this name, in earlier attempts too. */
+  readonly replacedTokens: readonly string[];
+  /** Steps up to this number were accepted before the present token. */
+  readonly stepsBeforeToken: number;
+  /** How many unkeyed steps were accepted. */
+  readonly positions: number;
+  /** Accepted and not finished, in order. The guest owes each of them an end. */
+  readonly open: readonly StepAccepted[];
+  readonly activeAtMs: number;
+  /** What its steps hold, in blobs and inline. */
+  readonly storedBytes: number;
+}
+
+const NONE: readonly never[] = Object.freeze([]);
+/** Charged for each event, beside its payloads. */
+const EVENT_BYTES = 256;
+
+function begin(before: SandboxState | null, event: Created, atMs: number): SandboxState {
+  assert(!before || before.phase === 'ended', 'an attempt began before the last one ended');
+  const tokens = before && event.attempt > 1 ? [...before.replacedTokens, before.token] : NONE;
+  return {
+    phase: 'creating',
+    info: initialInfo(event, atMs),
+    options: event.options,
+    spec: event.spec,
+    incarnation: 0,
+    creatorToken: event.token,
+    token: event.token,
+    replacedTokens: tokens.length > 0 ? tokens.filter((token) => token !== event.token) : NONE,
+    stepsBeforeToken: 0,
+    positions: 0,
+    open: NONE,
+    activeAtMs: atMs,
+    storedBytes: 0,
+  };
+}
+
+const sizeOf = (payload: Payload | null): number =>
+  payload instanceof Uint8Array ? payload.length : (payload?.sizeBytes ?? 0);
+
+function resultBytes(result: StepResult | null | undefined): number {
+  if (result?.kind === 'command') return sizeOf(result.stdout) + sizeOf(result.stderr);
+  return result?.kind === 'data' ? sizeOf(result.data) : 0;
+}
+
+/** Folds one event. Throws if it is unknown or cannot follow the state, which means a bad journal. */
+export function evolve(state: SandboxState | null, event: SandboxEvent, atMs: number): SandboxState {
+  if (event.type === 'created') return begin(state, event, atMs);
+  assert(state, `"${event.type}" came before "created"`);
+  const phase = nextPhase(state.phase, event.type);
+  assert(phase, `"${event.type}" is unknown to this release, or cannot happen while ${state.phase}`);
+  const info = evolveInfo(state.info, event, atMs);
+  switch (event.type) {
+    case 'ready':
+      return { ...state, phase, info, incarnation: event.incarnation, activeAtMs: atMs };
+    case 'opened':
+      return {
+        ...state,
+        info,
+        token: event.token,
+        replacedTokens: [...state.replacedTokens, state.token],
+        stepsBeforeToken: info.stepCount,
+        activeAtMs: atMs,
+      };
+    case 'step-accepted': {
+      assert(event.number === state.info.stepCount + 1, 'step numbers have a gap or a repeat');
+      assert(
+        event.position == null || event.position === state.positions + 1,
+        'positions have a gap or a repeat',
+      );
+      const commandBytes = 'command' in event.action ? String(event.action.command).length : 0;
+      return {
+        ...state,
+        info,
+        positions: event.position ?? state.positions,
+        open: state.open.concat(event),
+        activeAtMs: atMs,
+        storedBytes: state.storedBytes + EVENT_BYTES + commandBytes + sizeOf(inputOf(event.action)),
+      };
+    }
+    case 'step-finished': {
+      const step = openStep(state, event.number);
+      assert(step, 'a step finished that was not open');
+      return {
+        ...state,
+        open: state.open.length === 1 ? NONE : state.open.filter((other) => other !== step),
+        activeAtMs: isBackground(step.action) ? state.activeAtMs : atMs,
+        storedBytes: state.storedBytes + EVENT_BYTES + resultBytes(event.result),
+      };
+    }
+    case 'annotated':
+      return { ...state, info };
+    case 'ended':
+      return { ...state, phase, info, open: NONE };
+  }
+}
+
+export function openStep(state: SandboxState, number: number): StepAccepted | undefined {
+  return state.open.find((step) => step.number === number);
+}
+
+/** Whether some caller is owed a result that is not a background process's. */
+export function isBusy(state: SandboxState): boolean {
+  return state.open.some((step) => !isBackground(step.action));
+}
