@@ -1,0 +1,24 @@
+import type { Backend, Host } from '../ports/backend.js';
+import type { Bus } from '../ports/bus.js';
+import type { Catalog } from '../ports/catalog.js';
+import type { Blobs, Journal } from '../ports/journal.js';
+import type { World } from '../ports/world.js';
+import type { NodeSettings } from '../settings.js';
+
+export interface NodePorts extends World {
+  readonly bus: Bus;
+  readonly journal: Journal;
+  readonly blobs: Blobs;
+  readonly catalog: Catalog;
+  readonly backends: readonly Backend[];
+  readonly host: Host;
+  /** The node cannot go on, as when another daemon has started under its id. End the process. */
+  fatal(error: Error): void;
+}
+
+/** What all the parts of one running node share. Its clock stops firing when the node closes. */
+export interface Context extends NodePorts {
+  readonly node: string;
+  readonly boot: string;
+  readonly settings: NodeSettings;
+}
