@@ -1,21 +1,24 @@
-import type { Backend, Host } from './ports/backend.js';
-import type { Bus } from './ports/bus.js';
-import type { Catalog } from './ports/catalog.js';
-import type { Blobs, Journal } from './ports/journal.js';
-import type { World } from './ports/world.js';
+import { Indexer } from './cluster/indexer.js';
+import { Peers } from './cluster/peers.js';
+import { Placement } from './cluster/placement.js';
+import { Retention } from './cluster/retention.js';
+import { StoreGauge } from './cluster/store-gauge.js';
+import { Watch } from './cluster/watch.js';
+import { failure } from './protocol/errors.js';
 import type { NodeReport } from './protocol/info.js';
-import type { NodeSettings } from './settings.js';
+import { ANY_NODE, ID_PATTERN } from './protocol/subjects.js';
+import type { Context, NodePorts } from './runtime/context.js';
+import { every, persist, stoppable } from './runtime/patience.js';
+import { evicted } from './sandbox/endings.js';
+import { Directory } from './server/directory.js';
+import { serve } from './server/serve.js';
+import { DEFAULT_SETTINGS, type NodeSettings } from './settings.js';
+import { Supervisor } from './supervisor/supervisor.js';
 
-export interface NodePorts extends World {
-  readonly bus: Bus;
-  readonly journal: Journal;
-  readonly blobs: Blobs;
-  readonly catalog: Catalog;
-  readonly backends: readonly Backend[];
-  readonly host: Host;
-  /** The node cannot go on, as when another daemon has started under its id. End the process. */
-  fatal(error: Error): void;
-}
+export type { NodePorts };
+
+/** The store's use is read once in this many heartbeats. */
+const GAUGE_BEATS = 2;
 
 export interface RunningNode {
   report(): NodeReport;
@@ -25,9 +28,79 @@ export interface RunningNode {
   close(): void;
 }
 
+function contextFor(
+  node: string,
+  ports: NodePorts,
+  given: Partial<NodeSettings>,
+): Context & { stop(): void } {
+  if (!ID_PATTERN.test(node) || node === ANY_NODE) {
+    throw failure('invalid', `A node's id is 1 to 64 letters, digits, "-" or "_", and is not "${ANY_NODE}".`);
+  }
+  const { bus, journal, blobs, catalog, backends, host, random, logger } = ports;
+  const clock = stoppable(ports.clock);
+  const chosen = Object.entries(given).filter(([, value]) => value !== undefined);
+  return {
+    ...{ bus, journal, blobs, catalog, backends, host, random, logger, clock },
+    reached: (path) => ports.reached(path),
+    fatal: (error) => ports.fatal(error),
+    stop: clock.stop,
+    node,
+    boot: random.id(),
+    settings: { ...DEFAULT_SETTINGS, ...Object.fromEntries(chosen) },
+  };
+}
+
 /** Resolves once the node answers requests. It waits for as long as the journal cannot be reached. */
-export declare function startNode(
+export async function startNode(
   id: string,
   ports: NodePorts,
-  settings?: Partial<NodeSettings>,
-): Promise<RunningNode>;
+  given: Partial<NodeSettings> = {},
+): Promise<RunningNode> {
+  const context = contextFor(id, ports, given);
+  const { settings } = context;
+  const supervisor = new Supervisor(context);
+  const peers = new Peers(context);
+  const watch = new Watch(context, peers);
+  const gauge = new StoreGauge(context);
+  const indexer = new Indexer(context);
+  const retention = new Retention(context, peers, indexer);
+  const placement = new Placement(context, supervisor, peers);
+  const directory = new Directory(context, supervisor);
+  supervisor.onRoom = () => placement.pump();
+
+  await supervisor.start();
+  await persist(context, 'measure the store', () => gauge.read());
+  const stopListening = peers.listen();
+  const stopServing = serve({ context, supervisor, directory, placement, peers, watch, gauge, indexer });
+
+  let left = false;
+  // A heartbeat follows each renewal, so a node that cannot write its journal falls silent and gets no sandboxes.
+  every(context, settings.heartbeatMs, 'beat', async () => {
+    if (!left) await supervisor.membership.record(null);
+    if (left) return;
+    peers.announce(supervisor.report());
+    watch.renewed();
+  });
+  every(context, settings.tickMs, 'expire sandboxes', () => supervisor.expire());
+  every(context, settings.tickMs, 'drop abandoned creations', () => placement.dropAbandoned());
+  every(context, GAUGE_BEATS * settings.heartbeatMs, 'measure the store', () => gauge.read());
+  // Not at once: recovery comes first, and until the others are heard every shard looks like this node's.
+  context.clock.after(settings.sweepMs, () => {
+    every(context, settings.sweepMs, 'purge old trajectories', () => retention.sweep());
+  });
+
+  return {
+    report: () => supervisor.report(),
+    async leave() {
+      await supervisor.leave(evicted('its node was shut down'));
+      left = true;
+      await supervisor.membership.record({ type: 'left' });
+      peers.announce({ node: id, left: true });
+    },
+    close() {
+      stopServing();
+      stopListening();
+      context.stop();
+    },
+  };
+}

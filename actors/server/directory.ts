@@ -1,0 +1,114 @@
+import type { Stored } from '../ports/journal.js';
+import { failure, type RollboxError } from '../protocol/errors.js';
+import { sandboxKey, type JournalKey } from '../protocol/subjects.js';
+import type { SandboxActor } from '../runtime/actor.js';
+import type { Context } from '../runtime/context.js';
+import { Copy, type Decide } from '../runtime/copy.js';
+import { decodeEntry, unreadable } from '../runtime/entries.js';
+import { fromStore } from '../runtime/patience.js';
+import { decideEnd, lost } from '../sandbox/endings.js';
+import type { Supervisor } from '../supervisor/supervisor.js';
+
+/** Journals of sandboxes that do not run here, kept so that fast-forwarding replays each only once. */
+const COPIES_MAX = 512;
+
+/** A name that this node may answer for: one that runs here, or one with no live attempt. */
+export interface Target {
+  readonly copy: Copy;
+  /** Set if it runs here. */
+  readonly actor: SandboxActor | null;
+}
+
+export function moved(node: string | null): RollboxError {
+  return failure('moved', `Ask ${node ? `node ${node}` : 'any node'} about this sandbox.`, {
+    details: { node },
+  });
+}
+
+/** Commits on a caller's behalf. A live attempt is written to by its own actor only. */
+export function commitTo({ copy, actor }: Target, decide: Decide): Promise<void> {
+  copy.requireShortQueue();
+  return copy.commit((state) => {
+    if (state && state.phase !== 'ended' && state.info.id !== actor?.id) throw moved(state.info.node);
+    return decide(state);
+  });
+}
+
+function ownerIn(last: Stored): string | null {
+  try {
+    return decodeEntry(last).owner;
+  } catch (error) {
+    throw unreadable(last, error);
+  }
+}
+
+/** Finds what a request is about. */
+export class Directory {
+  private readonly copies = new Map<JournalKey, Copy>();
+
+  constructor(
+    private readonly context: Context,
+    private readonly supervisor: Supervisor,
+  ) {}
+
+  keyOf(project: string, name: string): JournalKey {
+    return sandboxKey(project, name, this.context.journal.shardCount);
+  }
+
+  /**
+   * Throws `moved` if the name is live on another node. `isCurrent` says whether a local actor's state fits the
+   * request. If it does not, this node may have been fenced without knowing, so the journal is asked.
+   */
+  async locate(key: JournalKey, isCurrent: (actor: SandboxActor) => boolean = () => false): Promise<Target> {
+    const { context, supervisor } = this;
+    const actor = await supervisor.actorOf(key);
+    if (actor?.live && !isCurrent(actor)) await actor.copy.catchUp();
+    if (actor?.live) return { copy: actor.copy, actor };
+
+    const last = await fromStore(context.journal.last(key));
+    const owner = last && ownerIn(last);
+    if (owner && owner !== context.node) throw moved(owner);
+    const copy = await this.copyAt(key, last);
+    const { state } = copy;
+    if (state && state.phase !== 'ended') {
+      const { id, node } = state.info;
+      if (node !== context.node) throw moved(node);
+      if (supervisor.membership.roll.members.has(id)) {
+        throw failure('unavailable', 'The sandbox is not ready on its node.', {
+          details: { retryAfterMs: 10 },
+        });
+      }
+      await copy.commit((now) => decideEnd(now, id, lost('its node has no record of it')));
+    }
+    return { copy, actor: null };
+  }
+
+  /** For requests that name an attempt. */
+  async locateAttempt(project: string, request: { name: string; id?: string | null }): Promise<Target> {
+    const target = await this.locate(this.keyOf(project, request.name), (actor) => actor.id === request.id);
+    if (target.actor?.id === request.id) target.actor?.touch();
+    return target;
+  }
+
+  /** An up-to-date copy to read from, wherever the sandbox runs. */
+  async read(key: JournalKey): Promise<Copy> {
+    return this.copyAt(key, await fromStore(this.context.journal.last(key)));
+  }
+
+  private async copyAt(key: JournalKey, last: Stored | null): Promise<Copy> {
+    const { copies } = this;
+    let copy = copies.get(key);
+    copies.delete(key);
+    if (!last) return new Copy(this.context, key);
+    // Retention may have purged what an old copy holds, and then the copy's last entry is gone.
+    if (copy && copy.head > 0 && copy.head < last.sequence) {
+      const { head } = copy;
+      if ((await fromStore(this.context.journal.next(key, head - 1)))?.sequence !== head) copy = undefined;
+    }
+    copy ??= new Copy(this.context, key);
+    copies.set(key, copy);
+    if (copies.size > COPIES_MAX) copies.delete(copies.keys().next().value as JournalKey);
+    if (copy.head < last.sequence) await copy.catchUp();
+    return copy;
+  }
+}

@@ -1,0 +1,33 @@
+import type { Indexer } from '../cluster/indexer.js';
+import type { Peers } from '../cluster/peers.js';
+import type { Placement } from '../cluster/placement.js';
+import type { StoreGauge } from '../cluster/store-gauge.js';
+import type { Watch } from '../cluster/watch.js';
+import type { Operation, Replies, Request } from '../protocol/operations.js';
+import type { Context } from '../runtime/context.js';
+import type { Supervisor } from '../supervisor/supervisor.js';
+import type { Directory } from './directory.js';
+
+/** The parts of a node that its request handlers use. */
+export interface Parts {
+  readonly context: Context;
+  readonly supervisor: Supervisor;
+  readonly directory: Directory;
+  readonly placement: Placement;
+  readonly peers: Peers;
+  readonly watch: Watch;
+  readonly gauge: StoreGauge;
+  readonly indexer: Indexer;
+}
+
+/** `project` comes from the subject. A handler refuses by throwing a RollboxError. */
+export type Handler<O extends Operation> = (
+  parts: Parts,
+  project: string,
+  request: Request<O>,
+) => Promise<Replies[O]>;
+
+/** How long a request that names no `waitMs` is held. */
+export const DEFAULT_WAIT_MS = 10_000;
+/** How long a reply waits for work that goes on without it, such as a clean-up. */
+export const LINGER_MS = 2000;

@@ -1,0 +1,126 @@
+import { z } from 'zod';
+import type { PeerOperations } from '../cluster/ask.js';
+import type { BusMessage } from '../ports/bus.js';
+import { check } from '../protocol/check.js';
+import { decode, encode } from '../protocol/codec.js';
+import { errorData, failure, messageOf, RollboxError } from '../protocol/errors.js';
+import * as field from '../protocol/fields.js';
+import { LIMITS } from '../protocol/limits.js';
+import { REQUESTS, type Operation, type Reply } from '../protocol/operations.js';
+import * as subjects from '../protocol/subjects.js';
+import { creation } from '../supervisor/supervisor.js';
+import { annotate, drain, fault, find, remove, stop, stopMatching, stopMatchingHere } from './lifecycle.js';
+import { open } from './open.js';
+import type { Handler, Parts } from './parts.js';
+import { history, list, status } from './queries.js';
+import { step, wait } from './steps.js';
+import { blobGet, blobPut, output, terminal } from './streams.js';
+
+/** Requests that one node holds at once, long polls included. */
+const REQUESTS_MAX = 200_000;
+
+const HANDLERS: { readonly [O in Operation]: Handler<O> } = {
+  open,
+  find,
+  step,
+  wait,
+  output,
+  terminal,
+  'blob-put': blobPut,
+  'blob-get': blobGet,
+  stop,
+  annotate,
+  history,
+  list,
+  'stop-matching': stopMatching,
+  delete: remove,
+  status,
+  drain,
+  fault,
+};
+
+const stopping = z.strictObject({ project: field.id, labels: field.labels, caller: z.string().nullish() });
+
+function bodyOf(data: Uint8Array): unknown {
+  if (data.length > LIMITS.requestBytes) {
+    throw failure('invalid', `A request is at most ${LIMITS.requestBytes} bytes. Send large data as a file.`);
+  }
+  try {
+    return decode(data);
+  } catch {
+    throw failure('invalid', 'A request must be one MessagePack map.');
+  }
+}
+
+function handleCaller(parts: Parts, project: string, name: string, data: Uint8Array): Promise<unknown> {
+  if (!Object.hasOwn(HANDLERS, name)) {
+    throw failure(
+      'unsupported',
+      `This node has no operation ${JSON.stringify(name)}. Is it older than the client?`,
+    );
+  }
+  const operation = name as Operation;
+  const request = check(REQUESTS[operation], bodyOf(data), `${operation} request`);
+  return (HANDLERS[operation] as Handler<Operation>)(parts, project, request);
+}
+
+async function handlePeer(parts: Parts, name: string, data: Uint8Array): Promise<unknown> {
+  const operation = name as keyof PeerOperations;
+  if (operation === 'stop-matching') return stopMatchingHere(parts, check(stopping, bodyOf(data), operation));
+  if (operation !== 'create')
+    throw failure('unsupported', `This node has no operation ${JSON.stringify(name)}.`);
+  const outcome = await parts.supervisor.create(check(creation, bodyOf(data), operation));
+  return { outcome, report: parts.supervisor.report() } satisfies PeerOperations['create']['reply'];
+}
+
+/** Answers workers and other nodes. Returns a function that stops it. */
+export function serve(parts: Parts): () => void {
+  const { bus, logger, node } = parts.context;
+  let held = 0;
+  let serving = true;
+
+  async function answer(
+    message: BusMessage,
+    inboxPrefix: string,
+    handle: () => Promise<unknown>,
+  ): Promise<void> {
+    // Else a caller could have a node publish for it: into a journal, or to another project.
+    if (!message.replyTo?.startsWith(`${inboxPrefix}.`)) return;
+    let reply: Reply<unknown>;
+    try {
+      if (++held > REQUESTS_MAX)
+        throw failure('unavailable', 'The node is holding too many requests. Try again.');
+      reply = { value: await handle() };
+    } catch (err) {
+      if (err instanceof RollboxError) reply = { error: err.toJSON() };
+      else {
+        logger.error({ err, subject: message.subject }, 'failed to handle a request');
+        reply = { error: errorData('internal', `Node ${node} failed: ${messageOf(err)}. Its log has more.`) };
+      }
+    }
+    held--;
+    if (serving) bus.publish(message.replyTo, encode(reply));
+  }
+
+  const fromCaller = (message: BusMessage): void => {
+    const subject = subjects.parseRequestSubject(message.subject);
+    if (!subject) return;
+    const { project, operation } = subject;
+    void answer(message, subjects.inboxPrefix(project), () =>
+      handleCaller(parts, project, operation, message.data),
+    );
+  };
+  const fromPeer = (message: BusMessage): void => {
+    const operation = message.subject.slice(message.subject.lastIndexOf('.') + 1);
+    void answer(message, subjects.NODE_INBOX_PREFIX, () => handlePeer(parts, operation, message.data));
+  };
+  const subscriptions = [
+    bus.subscribe(subjects.requestSubject('*', node, '*'), fromCaller),
+    bus.subscribe(subjects.peerSubject(node, '*'), fromPeer),
+    bus.subscribe(subjects.requestSubject('*', subjects.ANY_NODE, '*'), fromCaller, 'nodes'),
+  ];
+  return () => {
+    serving = false;
+    for (const unsubscribe of subscriptions) unsubscribe();
+  };
+}

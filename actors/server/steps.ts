@@ -1,0 +1,102 @@
+import { inputOf } from '../protocol/actions.js';
+import { failure, hasCode } from '../protocol/errors.js';
+import type { Payload } from '../protocol/fields.js';
+import type { StepProgress } from '../protocol/operations.js';
+import type { StepEnd } from '../protocol/results.js';
+import { addressed, decideStep, requireSame } from '../sandbox/decide-step.js';
+import { cutShort } from '../sandbox/endings.js';
+import { openStep, type SandboxState } from '../sandbox/state.js';
+import { commitTo, moved, type Target } from './directory.js';
+import { DEFAULT_WAIT_MS, type Handler } from './parts.js';
+
+interface AttemptName {
+  readonly name: string;
+  readonly id: string;
+}
+
+export function requireStep(state: SandboxState, number: number): void {
+  if (number < 1 || number > state.info.stepCount) {
+    throw failure('not-found', `${JSON.stringify(state.info.name)} has no step ${number}.`);
+  }
+}
+
+/** How step `number` ended, or null if it is still open after `waitMs`. */
+export async function endOf(
+  target: Target,
+  attempt: AttemptName,
+  number: number,
+  waitMs: number,
+): Promise<StepEnd | null> {
+  const { copy, actor } = target;
+  let heard: StepEnd | undefined;
+  await actor?.until(waitMs, (events) => {
+    for (const event of events) if (event.type === 'step-finished' && event.number === number) heard = event;
+    return !actor.live || !openStep(actor.live, number);
+  });
+  const state = addressed(copy.state, { name: attempt.name, id: attempt.id });
+  if (openStep(state, number)) {
+    if (!actor?.live) throw moved(state.info.node);
+    return null;
+  }
+  const sequence = copy.steps.finishedAt(number);
+  if (sequence === 0) return { error: cutShort(state, number) };
+  const { result, error } = heard ?? (await copy.eventAt(sequence, 'step-finished'));
+  return error ? { error } : { result };
+}
+
+function progress(number: number, replayed: boolean, end: StepEnd | null): StepProgress {
+  return end ? { status: 'done', number, replayed, ...end } : { status: 'running', number, replayed };
+}
+
+export const step: Handler<'step'> = async ({ context, directory, gauge }, project, request) => {
+  const target = await directory.locateAttempt(project, request);
+  const { copy, actor } = target;
+  let known: number | null = null;
+  try {
+    await commitTo(target, (now) => {
+      const state = addressed(now, request);
+      known = copy.steps.numberOf(request);
+      if (known !== null) return [];
+      const events = decideStep(state, request, context.settings.journalBytesMax);
+      if (events.length === 0) return events;
+      gauge.requireRoomFor('steps');
+      const input = request.value ?? inputOf(request.action);
+      if (input && !(input instanceof Uint8Array)) actor?.uploads.require(input);
+      return events;
+    });
+  } catch (error) {
+    if (hasCode(error, 'superseded')) context.reached('worker-fenced');
+    throw error;
+  }
+
+  const state = addressed(copy.state, { name: request.name, id: request.id });
+  const number = copy.steps.numberOf(request);
+  if (number === null) return { status: 'absent' };
+  let replayed = false;
+  if (known !== null || request.action.kind === 'remember') {
+    const stillOpen = openStep(state, number);
+    const fresh = known === null && request.value != null;
+    if (fresh) return progress(number, false, { result: { kind: 'data', data: request.value as Payload } });
+    const recorded = stillOpen ?? (await copy.eventAt(copy.steps.acceptedAt(number), 'step-accepted'));
+    try {
+      requireSame(recorded, request);
+    } catch (error) {
+      context.reached('step-diverged');
+      throw error;
+    }
+    context.reached(stillOpen ? 'step-joined' : 'step-replayed');
+    replayed =
+      request.token == null
+        ? recorded.caller !== (request.caller ?? '')
+        : request.token !== state.token || number <= state.stepsBeforeToken;
+  }
+  return progress(number, replayed, await endOf(target, request, number, request.waitMs ?? DEFAULT_WAIT_MS));
+};
+
+export const wait: Handler<'wait'> = async ({ directory }, project, request) => {
+  const target = await directory.locateAttempt(project, request);
+  const state = addressed(target.copy.state, request);
+  requireStep(state, request.step);
+  const end = await endOf(target, request, request.step, request.waitMs ?? DEFAULT_WAIT_MS);
+  return progress(request.step, request.step <= state.stepsBeforeToken, end);
+};
