@@ -8,11 +8,14 @@ const root = fileURLToPath(new URL('../..', import.meta.url));
 const dist = join(root, 'dist');
 const filesUnder = (folder) =>
   existsSync(folder) ? readdirSync(folder, { recursive: true }).map((file) => join(folder, file)) : [];
+/** TypeScript, and the JavaScript that has declarations so that TypeScript can import it. */
+const isSource = (file) =>
+  file.endsWith('.js') ? existsSync(file.replace(/js$/, 'd.ts')) : /(?<!\.d)\.ts$/.test(file);
 
 const { outputFiles } = await build({
   entryPoints: ['actors', 'journal', 'backends', 'sdk', 'sim', 'scripts']
     .flatMap((folder) => filesUnder(join(root, folder)))
-    .filter((file) => file.endsWith('.ts') && !file.endsWith('.d.ts')),
+    .filter(isSource),
   outdir: dist,
   outbase: root,
   platform: 'node',
@@ -29,4 +32,6 @@ for (const { path, text } of outputFiles) {
   renameSync(`${path}.new`, path);
 }
 const built = new Set(outputFiles.map(({ path }) => path));
-for (const file of filesUnder(dist)) if (file.endsWith('.js') && !built.has(file)) rmSync(file);
+for (const file of filesUnder(dist)) {
+  if (/\.(js|d\.ts)$/.test(file) && !built.has(file.replace(/d\.ts$/, 'js'))) rmSync(file);
+}

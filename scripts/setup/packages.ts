@@ -1,0 +1,83 @@
+// System packages. Each is known by a file that it brings, so a program installed some other way counts too.
+import { existsSync, readFileSync, rmSync } from 'node:fs';
+import { delimiter, join } from 'node:path';
+import { TOOL_PATH, runTool } from '../../backends/host/tools.js';
+
+/** From a Debian package's name to a program on the PATH, or to an absolute path. */
+export type Packages = Readonly<Record<string, string>>;
+
+export const NODE_PACKAGES: Packages = {
+  crun: 'crun',
+  'nats-server': 'nats-server',
+  'erofs-utils': 'mkfs.erofs',
+  mmdebstrap: 'mmdebstrap',
+  gcc: 'gcc',
+  'libc6-dev': '/usr/include/stdio.h',
+  'libseccomp-dev': '/usr/include/seccomp.h',
+  'util-linux': 'flock',
+  mount: 'mount',
+};
+export const SQLITE_PACKAGES: Packages = { 'g++': 'g++', make: 'make', python3: 'python3' };
+export const TEST_PACKAGES: Packages = { nftables: 'nft', iproute2: 'ip', procps: 'ps', python3: 'python3' };
+export const BENCH_PACKAGES: Packages = { podman: 'podman' };
+
+const NATS_UNIT = 'nats-server.service';
+
+export function missingPackages(packages: Packages): string[] {
+  const isThere = (file: string): boolean =>
+    file.startsWith('/')
+      ? existsSync(file)
+      : TOOL_PATH.split(delimiter).some((folder) => existsSync(join(folder, file)));
+  return Object.keys(packages).filter((name) => !isThere(packages[name]!));
+}
+
+export function usesApt(osRelease: string): boolean {
+  return /^ID(_LIKE)?=.*\b(debian|ubuntu)\b/m.test(osRelease);
+}
+
+/** Debian's package would start a server that is open to every host, now and at each boot. */
+async function withoutNatsService(install: () => Promise<unknown>): Promise<void> {
+  const systemd = existsSync('/run/systemd/system');
+  if (systemd) await runTool('systemctl', ['mask', '--runtime', NATS_UNIT]);
+  try {
+    await install();
+  } finally {
+    rmSync(`/etc/systemd/system/multi-user.target.wants/${NATS_UNIT}`, { force: true });
+    if (systemd) await runTool('systemctl', ['unmask', '--runtime', NATS_UNIT]);
+  }
+}
+
+function apt(...args: string[]): Promise<string> {
+  // needrestart would otherwise restart the machine's services.
+  const quiet = ['DEBIAN_FRONTEND=noninteractive', 'NEEDRESTART_SUSPEND=1'];
+  return runTool('env', [
+    ...quiet,
+    'apt-get',
+    '-o',
+    'DPkg::Lock::Timeout=600',
+    '-o',
+    'Acquire::Retries=3',
+    ...args,
+  ]);
+}
+
+export async function ensurePackages(packages: Packages, say: (message: string) => void): Promise<void> {
+  const missing = missingPackages(packages);
+  if (missing.length === 0) return;
+  if (!existsSync('/etc/os-release') || !usesApt(readFileSync('/etc/os-release', 'utf8'))) {
+    throw new Error(
+      `Rollbox installs packages only on Debian and Ubuntu. Install this system's equivalents of: ${missing.join(', ')}.`,
+    );
+  }
+  say(`Installing system packages: ${missing.join(', ')}.`);
+  // One broken source fails the update, though the others' lists have arrived.
+  await apt('update').catch((error: Error) =>
+    say(`Going on with the package lists at hand: ${error.message}`),
+  );
+  const install = (): Promise<string> =>
+    apt('install', '--yes', '--no-install-recommends', '--no-remove', ...missing);
+  await (missing.includes('nats-server') ? withoutNatsService(install) : install());
+  const still = missingPackages(packages).map((name) => `${packages[name]} (${name})`);
+  if (still.length > 0)
+    throw new Error(`apt succeeded, yet ${still.join(', ')} is missing. Reinstall the package.`);
+}

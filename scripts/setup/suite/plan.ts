@@ -1,0 +1,41 @@
+import { existsSync, readdirSync } from 'node:fs';
+import { join, relative, resolve } from 'node:path';
+
+export interface Job {
+  /** The source file's path, or the name of a check. */
+  readonly name: string;
+  /** For `node`, in the checkout. */
+  readonly args: readonly string[];
+  /** A test file speaks TAP. A check is one test, and its exit code says how it went. */
+  readonly kind: 'file' | 'check';
+}
+
+const CHECKS: readonly Job[] = [
+  { kind: 'check', name: 'eslint', args: ['node_modules/eslint/bin/eslint.js', '--max-warnings=0', '.'] },
+  { kind: 'check', name: 'prettier', args: ['node_modules/prettier/bin/prettier.cjs', '--check', '.'] },
+  { kind: 'check', name: 'tsc', args: ['node_modules/typescript/bin/tsc', '--noEmit'] },
+];
+
+/** With no paths, every check and every test file. A path names a test file or a folder, in source or in dist/. */
+export function planSuite(root: string, paths: readonly string[], cwd: string): Job[] {
+  const dist = join(root, 'dist');
+  const files = (existsSync(dist) ? readdirSync(dist, { recursive: true, encoding: 'utf8' }) : [])
+    .filter((file) => file.endsWith('.test.js'))
+    .sort()
+    .map((file): Job => ({ kind: 'file', name: file.replace(/js$/, 'ts'), args: [join('dist', file)] }));
+  if (files.length === 0) throw new Error('The build made no test files.');
+  if (paths.length === 0) return [...CHECKS, ...files];
+
+  const chosen = paths.flatMap((path) => {
+    const source = relative(root, resolve(cwd, path))
+      .replace(/^dist(\/|$)/, '')
+      .replace(/\.js$/, '.ts');
+    const matches = files.filter(
+      ({ name }) => source === '' || name === source || name.startsWith(`${source}/`),
+    );
+    if (matches.length === 0)
+      throw new Error(`No test file is at ${path}. Name a *.test.ts file or a folder.`);
+    return matches;
+  });
+  return [...new Set(chosen)];
+}

@@ -1,0 +1,69 @@
+// What the npm scripts do once main.js has built the checkout.
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { constants } from 'node:os';
+import { join, resolve } from 'node:path';
+import { messageOf } from '../../actors/protocol/errors.js';
+import { clusterServerPath } from './nats.js';
+import {
+  BENCH_PACKAGES,
+  NODE_PACKAGES,
+  SQLITE_PACKAGES,
+  TEST_PACKAGES,
+  ensurePackages,
+  type Packages,
+} from './packages.js';
+import { prepare } from './prepare.js';
+import { buildSqlite, sqliteWorks } from './sqlite.js';
+import { planSuite } from './suite/plan.js';
+import { runSuite } from './suite/suite.js';
+
+const say = (message: string): void => console.error(message);
+
+async function setUp(root: string, store: string, extra: Packages): Promise<void> {
+  const compile = !(await sqliteWorks(root));
+  await ensurePackages({ ...NODE_PACKAGES, ...(compile && SQLITE_PACKAGES), ...extra }, say);
+  // Both are left to finish, so that a failure of one leaves no build running behind our back.
+  const builds = await Promise.allSettled([
+    compile && buildSqlite(root, say),
+    prepare({ store, onProgress: say }),
+  ]);
+  for (const build of builds) if (build.status === 'rejected') throw build.reason;
+}
+
+async function runProgram(path: string, args: readonly string[]): Promise<number> {
+  const child = spawn(process.execPath, [path, ...args], { stdio: 'inherit' });
+  // The terminal sends Ctrl-C to the child as well. Stay until it has cleaned up.
+  process.on('SIGINT', () => {});
+  process.on('SIGTERM', () => child.kill('SIGTERM'));
+  const [code, signal] = (await once(child, 'exit')) as [number | null, NodeJS.Signals];
+  return code ?? 128 + constants.signals[signal];
+}
+
+/** Sets the machine up for the task, runs it, and gives its exit code. */
+export async function runTask(root: string, task: string, args: readonly string[]): Promise<number> {
+  const store = resolve(process.env.ROLLBOX_STORE || join(root, '.cache/store'));
+  process.env.ROLLBOX_STORE = store;
+  switch (task) {
+    case 'test': {
+      const jobs = planSuite(root, args, process.env.INIT_CWD ?? root);
+      await setUp(root, store, TEST_PACKAGES);
+      await clusterServerPath(store, say).catch((error: unknown) => {
+        say(`The tests that need a NATS cluster will fail. ${messageOf(error)}`);
+      });
+      return runSuite(root, jobs);
+    }
+    case 'start':
+      await setUp(root, store, {});
+      return runProgram(join(root, 'dist/scripts/demo/main.js'), args);
+    case 'bench':
+      await setUp(root, store, BENCH_PACKAGES);
+      return runProgram(join(root, 'dist/scripts/bench/main.js'), args);
+    case 'setup':
+      await setUp(root, store, {});
+      say('Ready.');
+      return 0;
+    default:
+      throw new Error(`There is no task "${task}". Use test, start, bench or setup.`);
+  }
+}
