@@ -1,0 +1,160 @@
+// The backend port, on crun.
+import { once } from 'node:events';
+import type { FileHandle } from 'node:fs/promises';
+import { type Socket, connect } from 'node:net';
+import { availableParallelism } from 'node:os';
+import pLimit from 'p-limit';
+import type { Backend, Guest, Placement } from '../../actors/ports/backend.js';
+import type { Logger } from '../../actors/ports/world.js';
+import { failure, hasCode, messageOf } from '../../actors/protocol/errors.js';
+import type { ResolvedImage } from '../../actors/protocol/options.js';
+import { type ConnectedGuest, connectGuest } from '../guest/index.js';
+import { SandboxCgroups, idsWithCgroups } from '../host/sandbox-cgroups.js';
+import { resolveImage } from '../images/store.js';
+import { CHANNEL, idsWithFolders, removalCommand, sandboxFolder } from './folders.js';
+import { launchInstructions } from './launch.js';
+import { type KillLedger, MemoryVerdicts, NO_KILLS } from './memory-verdict.js';
+import { readState, saveState } from './state.js';
+import { type Site, type Workshop, openWorkshop } from './workshop.js';
+
+/** More at once only makes each slower. The cap keeps the launcher within its table and its open files. */
+const AT_ONCE = Math.min(2 * availableParallelism(), 256);
+
+interface Connection {
+  readonly guest: ConnectedGuest;
+  readonly verdicts: MemoryVerdicts;
+}
+
+export class ContainerBackend implements Backend {
+  readonly kind = 'container';
+  readonly #connections = new Map<string, Connection>();
+  readonly #starting = pLimit(AT_ONCE);
+  readonly #removing = pLimit(AT_ONCE);
+  #workshop: Promise<Workshop>;
+  #closed = false;
+
+  /** `sandboxes` is the open folder of that name. */
+  constructor(
+    private readonly site: Site,
+    workshop: Workshop,
+    private readonly sandboxes: FileHandle,
+    private readonly logger: Logger,
+  ) {
+    this.#workshop = Promise.resolve(workshop);
+  }
+
+  resolve(image: string, layers: readonly string[]): Promise<ResolvedImage> {
+    return resolveImage(this.site.store, image, layers);
+  }
+
+  async create(placement: Placement): Promise<Guest> {
+    const folder = sandboxFolder(this.site.home, placement.id);
+    const cgroups = new SandboxCgroups(this.site.tree, placement.id);
+    try {
+      await this.#starting(async () => {
+        const { launcher, layers, host } = await this.#liveWorkshop();
+        await layers.using(placement.spec.image.layers, (mounted) =>
+          launcher.run(launchInstructions({ placement, folder, cgroups, layers: mounted, host })),
+        );
+      });
+      const guest = await this.#connect(placement, null, NO_KILLS);
+      if (!guest) throw new Error('another guest answered');
+      return guest;
+    } catch (error) {
+      if (hasCode(error, 'layer-unreadable')) throw error;
+      throw failure(
+        'start-failed',
+        `The container did not start (${messageOf(error)}). Run "rollbox doctor" on this node.`,
+      );
+    }
+  }
+
+  async adopt(placement: Placement, openSteps: readonly number[]): Promise<Guest | null> {
+    const state = await readState(sandboxFolder(this.site.home, placement.id));
+    if (state?.incarnation !== placement.incarnation) return null;
+    await this.#disconnect(placement.id, 'detach');
+    return this.#connect(placement, openSteps, state.memory);
+  }
+
+  async destroy(id: string): Promise<void> {
+    const folder = sandboxFolder(this.site.home, id);
+    await this.#disconnect(id, 'close');
+    // A launcher that died may have left a child which is yet to begin this sandbox. Replacing it kills those.
+    await this.#liveWorkshop();
+    await new SandboxCgroups(this.site.tree, id).remove();
+    await this.#removing(async () => {
+      const { launcher } = await this.#liveWorkshop();
+      await launcher.run([['exec', ...removalCommand(folder)]]);
+    });
+  }
+
+  async list(): Promise<string[]> {
+    const found = await Promise.all([idsWithFolders(this.site.home), idsWithCgroups(this.site.tree)]);
+    return [...new Set(found.flat())].sort();
+  }
+
+  /** Leaves the sandboxes running, for a later daemon to adopt. */
+  async close(): Promise<void> {
+    if (this.#closed) return;
+    this.#closed = true;
+    await Promise.all([...this.#connections.keys()].map((id) => this.#disconnect(id, 'detach')));
+    await (await this.#workshop.catch(() => null))?.launcher.close();
+    await this.sandboxes.close();
+  }
+
+  #requireOpen(): void {
+    if (this.#closed) throw failure('unavailable', 'This node is shutting down. Try again.');
+  }
+
+  /** Replaces a launcher that has died. Callers that find it dead together share one replacement. */
+  async #liveWorkshop(): Promise<Workshop> {
+    const known = this.#workshop;
+    const workshop = await known.catch(() => null);
+    this.#requireOpen();
+    if (workshop?.launcher.alive) return workshop;
+    if (this.#workshop === known) {
+      this.logger.warn({}, 'the container launcher has ended; starting another');
+      this.#workshop = openWorkshop(this.site);
+    }
+    return this.#workshop;
+  }
+
+  /** A socket's address holds 107 bytes. Going through the open folder takes the home's length out of it. */
+  async #dial(id: string): Promise<Socket> {
+    this.#requireOpen();
+    const socket = connect(`/proc/self/fd/${this.sandboxes.fd}/${id}/${CHANNEL}`);
+    await once(socket, 'connect');
+    return socket;
+  }
+
+  async #connect(
+    placement: Placement,
+    openSteps: readonly number[] | null,
+    ledger: KillLedger,
+  ): Promise<Guest | null> {
+    const { id, incarnation } = placement;
+    const cgroups = new SandboxCgroups(this.site.tree, id);
+    const verdicts = new MemoryVerdicts(ledger, {
+      counts: () => cgroups.memoryCounts(),
+      save: (memory) => saveState(sandboxFolder(this.site.home, id), { incarnation, memory }),
+      onError: (err) => this.logger.warn({ err, id }, 'cannot keep count of kills for memory'),
+    });
+    const guest = await connectGuest({
+      connect: () => this.#dial(id),
+      placement,
+      openSteps,
+      review: (_end, facts) => verdicts.review(facts),
+    });
+    if (this.#closed) guest?.detach();
+    this.#requireOpen();
+    if (guest) this.#connections.set(id, { guest, verdicts });
+    return guest;
+  }
+
+  async #disconnect(id: string, how: 'close' | 'detach'): Promise<void> {
+    const connection = this.#connections.get(id);
+    this.#connections.delete(id);
+    connection?.guest[how]();
+    await connection?.verdicts.close();
+  }
+}

@@ -1,0 +1,68 @@
+// The whole start of one sandbox, as one process that ends by becoming crun.
+import { join } from 'node:path';
+import type { Placement } from '../../actors/ports/backend.js';
+import type { Instruction } from '../host/launcher.js';
+import { SANDBOX_IDS } from '../host/layer-mounts.js';
+import type { HostTraits, SandboxCgroups } from '../host/sandbox-cgroups.js';
+import { CHANNEL } from './folders.js';
+import { type HostConfig, ROOT_FOLDER, ociConfig } from './oci-config.js';
+import { STAGE } from './stage.js';
+import { STATE_FILE, firstState } from './state.js';
+
+const FIRST_FD = 3;
+
+/**
+ * - volatile: the writable layer dies with the machine anyway, and without this each unmount would sync the disk.
+ * - xino: all files show one device, which `find -xdev` and `du -x` rely on.
+ * - redirect_dir: a folder of the image can be renamed.
+ */
+const OVERLAY_OPTIONS = 'upperdir=upper,workdir=work,volatile,xino=on,redirect_dir=on,index=off,metacopy=off';
+
+export interface Launch {
+  readonly placement: Placement;
+  readonly folder: string;
+  readonly cgroups: SandboxCgroups;
+  /** Mounted, bottom to top. */
+  readonly layers: readonly string[];
+  readonly host: HostConfig & HostTraits;
+}
+
+export function launchInstructions({ placement, folder, cgroups, layers, host }: Launch): Instruction[] {
+  const descriptors: [option: string, open: Instruction][] = [
+    ['--channel-fd', ['listen', CHANNEL]],
+    ...cgroups.joinFiles.map((file): [string, Instruction] => ['--join-fd', ['open-write', file]]),
+    ['--oom-fd', ['open-read', cgroups.oomFile]],
+    ['--cpu-fd', ['open-read', cgroups.cpuFile]],
+  ];
+  const guestArgs = descriptors.flatMap(([option], index) => [option, String(FIRST_FD + index)]);
+  const config = ociConfig(host, placement.spec.memoryMb, guestArgs);
+  const lower = [STAGE.skeleton, ...layers.toReversed()].join(':');
+  return [
+    ...cgroups.enterAsGuest(),
+    ...cgroups.makeWorkload(placement.spec, host),
+    // A node that is shielded from the out-of-memory killer must not pass that on.
+    ['write', '/proc/self/oom_score_adj', 0],
+
+    // Relative paths keep the home out of the socket's short address, and out of the sandbox's mount table.
+    ['folder', folder, '0700'],
+    ['enter', folder],
+    ['create', STATE_FILE, firstState(placement.incarnation)],
+    ['folder', 'upper', '0755'],
+    ['own', 'upper', SANDBOX_IDS.first],
+    ['folder', 'work', '0700'],
+
+    ['unshare-mounts'],
+    ['mount', 'tmpfs', STAGE.bundle, 'mode=0755'],
+    ['folder', ROOT_FOLDER, '0755'],
+    ['mount', 'overlay', ROOT_FOLDER, `lowerdir=${lower},${OVERLAY_OPTIONS}`],
+    ['create', join(STAGE.bundle, 'config.json'), JSON.stringify(config)],
+
+    ...descriptors.map(([, open]) => open),
+    ['stdio', STAGE.null],
+    ['enter', STAGE.bundle],
+    [
+      ...(['exec', 'crun', '--root', join(STAGE.bundle, 'state'), '--cgroup-manager=disabled'] as const),
+      ...['run', '--detach', '--no-new-keyring', `--preserve-fds=${descriptors.length}`, 'sandbox'],
+    ],
+  ];
+}

@@ -1,0 +1,121 @@
+// Tells a kill at the sandbox's own memory limit from a kill by a shortage above it.
+//
+// The kernel counts both alike, but only the first comes with a hit of the sandbox's own limit. A workload cannot
+// hit that limit without the counter showing it, so it cannot pass its own kill off as the host's.
+import { z } from 'zod';
+import { failure } from '../../actors/protocol/errors.js';
+import type { StepFacts } from '../guest/index.js';
+import type { MemoryCounts } from '../host/sandbox-cgroups.js';
+
+/** A hit is followed by its kill, if any, well within this time. */
+const SETTLE_MS = 2000;
+const SHORTAGES_KEPT = 64;
+
+/** Kills are numbered from 1, as the kernel counts them. */
+export const killLedger = z.object({
+  /** The kills up to this one have been judged. */
+  judged: z.int(),
+  /** The limit hits up to this one explain no later kill. */
+  spentHits: z.int(),
+  /** The first and last kill of each run that was the host's doing. */
+  shortages: z.array(z.tuple([z.int(), z.int()])),
+  /** The kills up to this one were before the end of some command that has had its verdict. */
+  reported: z.int(),
+});
+export type KillLedger = z.infer<typeof killLedger>;
+export const NO_KILLS: KillLedger = { judged: 0, spentHits: 0, shortages: [], reported: 0 };
+
+export function judgeKills(ledger: KillLedger, { kills, limitHits }: MemoryCounts): KillLedger {
+  if (kills <= ledger.judged) return ledger;
+  if (limitHits > ledger.spentHits) return { ...ledger, judged: kills };
+  const shortages: KillLedger['shortages'] = [...ledger.shortages, [ledger.judged + 1, kills]];
+  return { ...ledger, judged: kills, shortages: shortages.slice(-SHORTAGES_KEPT) };
+}
+
+type Kills = Pick<StepFacts, 'oomKillsBefore' | 'oomKillsAfter'>;
+
+/** A kill between commands may have taken a server that later ones need, so the next command reports it. */
+export function metShortage(ledger: KillLedger, { oomKillsBefore, oomKillsAfter }: Kills): boolean {
+  const before = Math.min(oomKillsBefore, ledger.reported);
+  return (
+    before < oomKillsAfter &&
+    ledger.shortages.some(([first, last]) => last > before && first <= oomKillsAfter)
+  );
+}
+
+export interface MemoryPorts {
+  counts(): Promise<MemoryCounts>;
+  save(ledger: KillLedger): Promise<void>;
+  /** For failures of the work that no command waits for. */
+  onError(error: unknown): void;
+}
+
+export class MemoryVerdicts {
+  #ledger: KillLedger;
+  /** Work on the ledger takes turns. */
+  #turn: Promise<unknown> = Promise.resolve();
+  #timer: NodeJS.Timeout | null = null;
+  #closed = false;
+
+  constructor(
+    ledger: KillLedger,
+    private readonly ports: MemoryPorts,
+    private readonly settleMs: number = SETTLE_MS,
+  ) {
+    this.#ledger = ledger;
+  }
+
+  /** Throws `host-memory` if a shortage outside the sandbox touched the command. Reads nothing if none died. */
+  async review(facts: Kills): Promise<void> {
+    this.#settleLater(null);
+    if (facts.oomKillsAfter <= Math.min(facts.oomKillsBefore, this.#ledger.reported)) return;
+    const met = await this.#inTurn(async () => {
+      const ledger = judgeKills(this.#ledger, await this.ports.counts());
+      const seen = Math.min(facts.oomKillsAfter, ledger.judged);
+      await this.#keep({ ...ledger, reported: Math.max(ledger.reported, seen) });
+      return metShortage(ledger, facts);
+    });
+    if (!met) return;
+    throw failure(
+      'host-memory',
+      'The node ran out of memory and killed a process of this sandbox, which was within its own limit. ' +
+        'Do not score this rollout; run it again. If this recurs, give the node more memory or fewer sandboxes.',
+    );
+  }
+
+  /** Nothing is saved after this has returned. */
+  async close(): Promise<void> {
+    this.#closed = true;
+    if (this.#timer) clearTimeout(this.#timer);
+    await this.#turn;
+  }
+
+  /** Hits are spent only once they have stood still for a while: the kill for a fresh one may be yet to come. */
+  #settleLater(earlierHits: number | null): void {
+    if (this.#timer || this.#closed) return;
+    const settle = async (): Promise<void> => {
+      const counts = await this.ports.counts();
+      const ledger = judgeKills(this.#ledger, counts);
+      const still = counts.limitHits === earlierHits && counts.kills === this.#ledger.judged;
+      await this.#keep(still ? { ...ledger, spentHits: counts.limitHits } : ledger);
+      if (counts.limitHits > this.#ledger.spentHits) this.#settleLater(counts.limitHits);
+    };
+    this.#timer = setTimeout(() => {
+      this.#timer = null;
+      this.#inTurn(settle).catch(this.ports.onError);
+    }, this.settleMs).unref();
+  }
+
+  async #keep(ledger: KillLedger): Promise<void> {
+    if (ledger === this.#ledger) return;
+    this.#ledger = ledger;
+    // A full disk must not change this verdict. It only costs the next daemon some of its knowledge.
+    if (!this.#closed) await this.ports.save(ledger).catch(this.ports.onError);
+  }
+
+  #inTurn<T>(work: () => Promise<T>): Promise<T> {
+    const result = this.#turn.then(work);
+    this.#turn = result.catch(() => {});
+    return result;
+  }
+}

@@ -1,0 +1,15 @@
+#ifndef ROLLBOX_LAUNCHER_H
+#define ROLLBOX_LAUNCHER_H
+
+/* Ends the process if `result` is negative, naming the instruction, `what` and errno. Else returns it. */
+long must(long result, const char *what);
+
+/* Carries out a list of instructions that ends with NULL. Returns only if all of them succeeded. */
+void perform(char **words);
+
+void write_text(const char *path, int flags, const char *text);
+
+/* The "layer" instruction. */
+void mount_layer(char **args);
+
+#endif

@@ -1,0 +1,62 @@
+// Compiles the C programs into the store, where each is named by a hash of its sources.
+import { createHash } from 'node:crypto';
+import { readFile, readdir, rm, stat } from 'node:fs/promises';
+import { join, resolve } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { publish } from './publish.js';
+import { runTool, unlessMissing } from './tools.js';
+
+/** C sources are not copied to dist/. */
+const BACKENDS = fileURLToPath(new URL('../../../backends', import.meta.url));
+const FLAGS = ['-O2', '-static', '-Wall', '-Wextra', '-D_GNU_SOURCE'];
+
+/** The paths of what was built. */
+export interface Programs {
+  readonly guest: string;
+  readonly launcher: string;
+  /** Not a program but the output of one: the system call filter, as BPF. */
+  readonly seccomp: string;
+}
+
+type Make = (sources: string[], output: string) => Promise<unknown>;
+
+const compile: Make = (sources, output) => runTool('gcc', [...FLAGS, '-o', output, ...sources]);
+
+const compileFilter: Make = async (sources, output) => {
+  const compiler = `${output}.compiler`;
+  try {
+    await compile([...sources, '-lseccomp'], compiler);
+    await runTool('sh', ['-c', '"$0" > "$1"', compiler, output]);
+  } finally {
+    await rm(compiler, { force: true });
+  }
+};
+
+export interface ProgramOptions {
+  readonly store: string;
+  /** Gets a line of text for each program that has to be built. */
+  readonly onProgress?: (message: string) => void;
+}
+
+/** Quick when all are built. Two callers at once may both compile; each sees only whole files. */
+export async function buildPrograms({ store, onProgress }: ProgramOptions): Promise<Programs> {
+  async function build(name: string, owner: string, make: Make): Promise<string> {
+    const folder = join(BACKENDS, owner, 'program');
+    const files = (await readdir(folder)).filter((file) => /\.[ch]$/.test(file)).sort();
+    const hash = createHash('sha256').update(JSON.stringify([process.arch, FLAGS, files]));
+    for (const file of files) hash.update(await readFile(join(folder, file))).update('\0');
+    const path = resolve(store, 'programs', `${name}-${hash.digest('hex').slice(0, 16)}`);
+    if (await unlessMissing(stat(path))) return path;
+    onProgress?.(`Compiling the ${name} program`);
+    const sources = files.filter((file) => file.endsWith('.c')).map((file) => join(folder, file));
+    await publish(path, (draft) => make(sources, draft));
+    return path;
+  }
+
+  const [guest, launcher, seccomp] = await Promise.all([
+    build('guest', 'guest', compile),
+    build('launcher', 'host', compile),
+    build('seccomp', 'container', compileFilter),
+  ]);
+  return { guest, launcher, seccomp };
+}
