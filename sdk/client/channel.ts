@@ -1,6 +1,6 @@
 // Requests about one attempt of one sandbox, sent to the node that is thought to own it.
 import type { Action } from '../../actors/protocol/actions.js';
-import { failure, hasCode } from '../../actors/protocol/errors.js';
+import { errorData, failure, hasCode } from '../../actors/protocol/errors.js';
 import type { Payload } from '../../actors/protocol/fields.js';
 import type { SandboxInfo } from '../../actors/protocol/info.js';
 import type { Operation, Replies, Request, StepProgress } from '../../actors/protocol/operations.js';
@@ -8,8 +8,8 @@ import type { Copies, Link, Route } from './link.js';
 import { putBlob, type Upload } from './payloads.js';
 import { Poll } from './poll.js';
 
-/** A node that still misses a blob after this many whole uploads is not going to find it. */
-const UPLOADS_MAX = 3;
+/** Tried even if they take longer than `retryForMs`, as one large upload may. */
+const UPLOADS_MIN = 3;
 
 /** A step that has passed its checks, and lacks only an id. */
 export interface Draft {
@@ -75,14 +75,18 @@ export class Channel implements Route {
 
   /** Sends a step until it is accepted or refused. Its blob goes only if the node lacks it, so replay sends none. */
   async send(offer: Offer): Promise<Replies['step']> {
+    const { link } = this;
+    const startMs = link.clock.monotonicMs();
     for (let uploads = 0; ; uploads++) {
       try {
-        return await this.link.ask('step', offer.request, { route: this, patient: true, copies: offer });
+        return await link.ask('step', offer.request, { route: this, patient: true, copies: offer });
       } catch (error) {
-        if (!hasCode(error, 'blob-missing')) throw error;
-        if (!offer.draft.upload || uploads === UPLOADS_MAX) {
-          throw failure('internal', `The node does not keep what is uploaded to it: ${error.message}`);
+        if (!hasCode(error, 'blob-missing') || !offer.draft.upload) throw error;
+        // A daemon that restarts forgets what was uploaded to it.
+        if (uploads >= UPLOADS_MIN && link.clock.monotonicMs() - startMs >= link.retryForMs) {
+          throw link.giveUp(errorData('unavailable', 'The node keeps losing what is uploaded to it.'));
         }
+        if (uploads > 0) await link.pause(link.backoffMs(uploads));
         await putBlob(this, offer.draft.upload);
       }
     }

@@ -12,7 +12,7 @@ const BACKOFF_MAX_MS = 1000;
 /** Added to a long poll's own wait. */
 const REPLY_SLACK_MS = 3000;
 /** For other requests. It grows with each time-out, so that slow work still gets its answer. */
-const TIMEOUT_FIRST_MS = 5000;
+const TIMEOUT_FIRST_MS = 6000;
 const TIMEOUT_MAX_MS = 30_000;
 /** A node that keeps saying `unavailable` may have been fenced without knowing it. The others can tell. */
 const REFUSALS_BEFORE_ASKING_AROUND = 3;
@@ -150,10 +150,18 @@ export class Link {
       }
 
       const leftMs = startMs + this.retryForMs - this.clock.monotonicMs();
-      if (leftMs <= 0) throw this.#giveUp(error);
+      if (leftMs <= 0) throw this.giveUp(error);
       const askedMs = Number(error.details?.retryAfterMs) || 0;
       await this.pause(Math.min(leftMs, Math.max(0, askedMs) + this.backoffMs(setbacks++)));
     }
+  }
+
+  giveUp(last: ErrorData): RollboxError {
+    return errorFrom({
+      ...last,
+      message: `${last.message} Gave up after ${this.retryForMs / 1000} s. Check "rollbox status", then make the same call again.`,
+      details: { ...last.details, retriedForMs: this.retryForMs },
+    });
   }
 
   backoffMs(setbacks: number): number {
@@ -214,13 +222,5 @@ export class Link {
       'denied',
       `This credential may not send "${operation}" in project "${this.project}" (${cause.message}). Check "project", or ask the operator.`,
     );
-  }
-
-  #giveUp(last: ErrorData): RollboxError {
-    return errorFrom({
-      ...last,
-      message: `${last.message} Gave up after ${this.retryForMs / 1000} s. Check "rollbox status", then make the same call again.`,
-      details: { ...last.details, retriedForMs: this.retryForMs },
-    });
   }
 }

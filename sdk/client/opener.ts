@@ -76,8 +76,8 @@ export class Opener {
       if (reply.status === 'open') {
         return { sandbox: reply.sandbox, token: request.token, resumed: reply.resumed, named };
       }
+      if (reply.node === route.target) await poll.again();
       route.target = reply.node;
-      await poll.again();
     }
   }
 }

@@ -1,5 +1,6 @@
 import fc from 'fast-check';
 import t from 'tap';
+import { errorData } from '../../actors/protocol/errors.js';
 import { done, exited, running, Script, type Sent } from '../testing/scripted.js';
 
 const NOTHING = { offset: 0, data: Buffer.alloc(0) };
@@ -42,7 +43,12 @@ t.test('half a character does not join what follows dropped bytes', async (t) =>
     for await (const { offset, text } of box.process(1).output()) chunks.push([offset, text]);
   };
   await script.serve(
-    (sent) => sent.reply({ stdout: pieces.shift(), stderr: NOTHING, ended: pieces.length === 0 }),
+    (sent) =>
+      sent.reply(
+        sent.operation === 'wait'
+          ? done(1)
+          : { stdout: pieces.shift(), stderr: NOTHING, ended: pieces.length === 0 },
+      ),
     read(),
   );
   t.same(chunks, [
@@ -56,7 +62,6 @@ t.test('a terminal gets each key once and in order, though it takes few and repl
   const terminal = await script.serve((sent) => sent.reply(running(1)), box.terminal());
   let typed = '';
   const server = (sent: Sent) => {
-    if (sent.operation === 'wait') return sent.reply(running(1));
     const room = script.sent.length % 4;
     typed += sent.body.data
       .toString()
@@ -66,7 +71,12 @@ t.test('a terminal gets each key once and in order, though it takes few and repl
   };
   await script.serve(server, Promise.all([terminal.write('echo one\n'), terminal.write('echo two\n')]));
   t.equal(typed, 'echo one\necho two\n');
+});
 
-  const ended = (sent: Sent) => sent.reply(sent.operation === 'wait' ? done(1) : { offset: 0 });
-  t.equal(await script.serve(ended, terminal.write('late')), undefined, 'writing to an ended one returns');
+t.test('output that a loss cut short ends in that error', async (t) => {
+  const [script, box] = await Script.open();
+  const cutShort = { ...done(1, null), error: errorData('outcome-unknown', 'Lost.') };
+  const server = (sent: Sent) =>
+    sent.reply(sent.operation === 'wait' ? cutShort : { stdout: NOTHING, stderr: NOTHING, ended: true });
+  t.match(await script.serve(server, box.process(1).output().next()), { code: 'outcome-unknown' });
 });

@@ -6,6 +6,11 @@ import type { Channel } from './channel.js';
 import { Poll } from './poll.js';
 import type { OutputChunk } from './types.js';
 
+export interface Offsets {
+  readonly stdoutOffset: number;
+  readonly stderrOffset: number;
+}
+
 class StreamReader {
   readonly #decoder = new StringDecoder('utf8');
 
@@ -29,7 +34,7 @@ class StreamReader {
 export async function* readOutput(
   channel: Channel,
   step: number,
-  from: { readonly stdoutOffset: number; readonly stderrOffset: number },
+  from: Offsets,
   signal: AbortSignal | null,
 ): AsyncGenerator<OutputChunk, void> {
   const stdout = new StreamReader('stdout', from.stdoutOffset);

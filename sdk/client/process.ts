@@ -6,9 +6,9 @@ import { count } from '../../actors/protocol/fields.js';
 import { LIMITS } from '../../actors/protocol/limits.js';
 import { abandonable } from './abort.js';
 import { bytesOf, onlySignal, takeSignal } from './arguments.js';
-import { readOutput } from './output.js';
+import { readOutput, type Offsets } from './output.js';
 import { outgoing } from './payloads.js';
-import { commandResult } from './results.js';
+import { commandResult, throwIfFailed } from './results.js';
 import { planStep, type Steps } from './steps.js';
 import type { CommandResult, Data, OutputChunk, OutputOptions, StepOptions, WaitOptions } from './types.js';
 
@@ -71,12 +71,18 @@ export class Process {
     return this.#steps.perform(planStep('kill', { kind: 'signal', step: this.step, signal }, options));
   }
 
-  /** Its output from the offsets on, until it ends. Not a step. */
+  /** Its output from the offsets on, until it ends. Throws as `wait` would. Not a step. */
   output(options?: OutputOptions): AsyncGenerator<OutputChunk, void> {
     const [signal, rest] = takeSignal(options, 'output');
     const { stdoutOffset, stderrOffset } = check(offsets, rest, 'options of output');
     const from = { stdoutOffset: stdoutOffset ?? 0, stderrOffset: stderrOffset ?? 0 };
-    return readOutput(this.#steps, this.step, from, signal);
+    return this.#follow(from, signal);
+  }
+
+  async *#follow(from: Offsets, signal: AbortSignal | null): AsyncGenerator<OutputChunk, void> {
+    yield* readOutput(this.#steps, this.step, from, signal);
+    // Output that our failure cut short must not look complete.
+    throwIfFailed(await abandonable(this.#steps.wait(this.step, signal), signal));
   }
 }
 
@@ -134,8 +140,6 @@ export class Terminal extends Process {
       if (offset > start + taken) {
         taken = offset - start;
         stalls = 0;
-      } else if ((await steps.ask('wait', { step, waitMs: 0 }, null)).status === 'done') {
-        break;
       } else {
         await steps.link.pause(steps.link.backoffMs(stalls++));
       }

@@ -248,7 +248,7 @@ t.test('a large payload is uploaded only when the node lacks it, and keeps its p
   const forgetful = (sent: Sent) =>
     sent.operation === 'step' ? sent.refuse('blob-missing') : sent.reply({});
   t.match(await script.serve(forgetful, box.files.write('/a', data)), {
-    code: 'internal',
+    code: 'unavailable',
     blame: 'platform',
   });
 });
