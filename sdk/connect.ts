@@ -62,6 +62,14 @@ function locate(url: string | null | undefined): { url: string; token?: string |
   );
 }
 
+async function readSetting(path: string, option: string): Promise<Buffer> {
+  try {
+    return await readFile(path);
+  } catch (error) {
+    throw failure('invalid', `Cannot read "${option}": ${messageOf(error)}.`);
+  }
+}
+
 async function credentialOf(options: ConnectOptions, found?: string | null): Promise<NodeConnectionOptions> {
   const { token, user, password, credsFile } = options;
   if ([token, user, credsFile].filter(Boolean).length > 1 || (password && !user)) {
@@ -72,11 +80,20 @@ async function credentialOf(options: ConnectOptions, found?: string | null): Pro
   }
   if (user) return { user, pass: password ?? '' };
   if (!credsFile) return { token: token || found || undefined };
-  try {
-    return { authenticator: credsAuthenticator(await readFile(credsFile)) };
-  } catch (error) {
-    throw failure('invalid', `Cannot read "credsFile": ${messageOf(error)}.`);
+  return { authenticator: credsAuthenticator(await readSetting(credsFile, 'credsFile')) };
+}
+
+/** Reads the files once, so that a missing one is named now and cannot break a reconnection later. */
+async function tlsOf({ tls }: ConnectOptions, url: string): Promise<NodeConnectionOptions> {
+  if (!tls && !/^tls:/i.test(url)) return {};
+  const given = typeof tls === 'object' && tls !== null ? tls : {};
+  const texts: Record<string, string> = {};
+  for (const part of ['ca', 'cert', 'key'] as const) {
+    const path = given[`${part}File`];
+    const text = path ? (await readSetting(path, `tls.${part}File`)).toString() : given[part];
+    if (text) texts[part] = text;
   }
+  return { tls: texts };
 }
 
 async function dial(url: string, options: NodeConnectionOptions): Promise<NatsTransport> {
@@ -133,12 +150,11 @@ export async function connect(given?: ConnectOptions): Promise<Client> {
   }
   const project = options.project ?? DEFAULTS.project;
   const caller = options.caller ?? `${hostname().slice(0, 200)}:${process.pid}`;
-  const tls = options.tls || /^tls:/i.test(url);
   const transport = await dial(url, {
     name: `rollbox ${caller}`,
     inboxPrefix: inboxPrefix(project),
     ...(await credentialOf(options, token)),
-    ...(tls ? { tls: tls === true ? {} : tls } : {}),
+    ...(await tlsOf(options, url)),
   });
   await probe(transport, url, project);
   return createClient({

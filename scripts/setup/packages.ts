@@ -18,7 +18,13 @@ export const NODE_PACKAGES: Packages = {
   mount: 'mount',
 };
 export const SQLITE_PACKAGES: Packages = { 'g++': 'g++', make: 'make', python3: 'python3' };
-export const TEST_PACKAGES: Packages = { nftables: 'nft', iproute2: 'ip', procps: 'ps', python3: 'python3' };
+export const TEST_PACKAGES: Packages = {
+  nftables: 'nft',
+  iproute2: 'ip',
+  procps: 'ps',
+  python3: 'python3',
+  openssl: 'openssl',
+};
 export const BENCH_PACKAGES: Packages = { podman: 'podman' };
 
 const NATS_UNIT = 'nats-server.service';
