@@ -52,7 +52,10 @@ export const remove: Handler<'delete'> = async ({ context, directory }, project,
   );
   await cleanedUp(target);
   // The marker tells every index, and keeps the head from going back to 0 under a creation that is in doubt.
-  await commitTo(target, () => ((deleted = matches()) ? [{ type: 'deleted' }] : []));
+  await commitTo(target, () => {
+    deleted = matches();
+    return deleted ? [{ type: 'deleted' }] : [];
+  });
   // With no state left, this may be the retry of a deletion that was cut short.
   if (!copy.state && copy.head > 0) await purgeBefore(context, copy.key, copy.head);
   return { deleted };
