@@ -2,6 +2,7 @@
 import { readFileSync } from 'node:fs';
 import { Argument, Command } from 'commander';
 import { addNodeFlags } from './node-flags.js';
+import { addSimCommand } from './sim.js';
 import { duration, memory, pairs, positive, whole } from './values.js';
 
 const JSON_HELP = 'print JSON';
@@ -201,5 +202,6 @@ Exit code: 0 on success; 1 if Rollbox or its machines failed; 2 for a wrong comm
   addWorkCommands(program);
   addSandboxCommands(program);
   addNodeCommands(program);
+  addSimCommand(program);
   return program;
 }

@@ -1,0 +1,50 @@
+import { FAULT_KINDS } from '../../actors/protocol/operations.js';
+import { OPERATOR } from '../judge/journals.js';
+import type { Caller } from '../world/cluster.js';
+import type { Dice } from '../world/dice.js';
+import { Site } from '../world/process.js';
+import { JOB_LABELS } from './rollout.js';
+import type { Stage } from './stage.js';
+
+const ACTS = ['attach', 'attach', 'fault', 'stop-by-label', 'history', 'list'] as const;
+
+/** Somebody at the command line, who acts on sandboxes while their workers run. */
+export class Operator {
+  readonly caller: Caller;
+  private commands = 0;
+
+  constructor(
+    private readonly stage: Stage,
+    private readonly dice: Dice,
+  ) {
+    this.caller = stage.cluster.startCaller(new Site(OPERATOR), OPERATOR, stage.beats(20));
+  }
+
+  async act(name: string): Promise<void> {
+    const { stage, dice } = this;
+    const { callers, facts } = stage;
+    const { client } = this.caller;
+    const act = dice.pick(ACTS);
+    stage.fault('operator', `${act} on ${name}`);
+    try {
+      if (act === 'attach') {
+        const box = await client.attach(name);
+        const label = `peek${++this.commands}`;
+        callers.commandGave(OPERATOR, box.id, label, await box.exec(`: ${label}; count`));
+      } else if (act === 'fault') {
+        const kind = dice.pick(FAULT_KINDS);
+        facts.permit(name, kind);
+        callers.described(OPERATOR, await client.fault(name, kind));
+      } else if (act === 'stop-by-label') {
+        facts.permit(name, 'stopped');
+        await client.stop({ labels: { rollout: name } });
+      } else if (act === 'history') {
+        callers.described(OPERATOR, (await client.history(name)).sandbox);
+      } else {
+        for (const info of await client.list({ labels: JOB_LABELS })) callers.described(OPERATOR, info);
+      }
+    } catch (error) {
+      callers.failed(OPERATOR, name, null, error);
+    }
+  }
+}

@@ -1,0 +1,118 @@
+import { DEFAULT_SETTINGS, type NodeSettings } from '../../actors/settings.js';
+import { Dice } from '../world/dice.js';
+import { CALL_FAULTS, type CallFault, type Costs } from '../world/world.js';
+
+/** Faults that last for a while, or befall a whole process. */
+export const EPISODES = [
+  'daemon-crash',
+  'daemon-freeze',
+  'machine-crash',
+  'sandbox-death',
+  'one-way-partition',
+  'split-bus',
+  'clock-skew',
+  'store-full',
+  'store-outage',
+  'nats-outage',
+  'rolling-restart',
+  'drain',
+  'node-leave',
+  'worker-crash',
+  'worker-zombie',
+  'worker-partition',
+  'operator',
+] as const;
+export type Episode = (typeof EPISODES)[number];
+
+/** Cases of the faults above that a campaign must also have met. */
+const VARIANTS = [
+  'crash-during-write',
+  'frozen-past-grace',
+  'machine-dead-for-good',
+  'index-deleted',
+  'worker-back-after-hours',
+  'worker-diverging',
+] as const;
+
+export const FAULT_KINDS = [...CALL_FAULTS, ...EPISODES, ...VARIANTS] as const;
+export type FaultKind = (typeof FAULT_KINDS)[number];
+
+export const THREE_HOURS_MS = 3 * 3_600_000;
+
+/** All that a seed decides before its run begins. */
+export interface Plan {
+  readonly seed: number;
+  readonly nodes: number;
+  readonly shards: number;
+  readonly pageMessages: number;
+  readonly rollouts: number;
+  /** Most times are multiples of the heartbeat, so that a run of hours costs no more than one of minutes. */
+  readonly settings: NodeSettings;
+  readonly costs: Costs;
+  readonly stormMs: number;
+  readonly episodes: readonly Episode[];
+  readonly episodeGapMs: number;
+  readonly odds: Partial<Record<CallFault, number>>;
+  readonly skewMsMax: number;
+  /** Whether a crashed worker may stay away for three hours. */
+  readonly slow: boolean;
+  readonly idleTimeoutMs: number;
+  /** How long the SDK retries before it gives up. */
+  readonly retryForMs: number;
+}
+
+export function drawPlan(seed: number): Plan {
+  const dice = new Dice(seed, 'plan');
+  const slow = dice.chance(0.06);
+  const beatMs = slow ? 60_000 : 1000;
+  const beats = (low: number, high: number): number => dice.integer(low, high) * beatMs;
+  const graceMs = beats(14, 24);
+  const episodeShare = dice.pick([0.15, 0.4, 0.8]);
+  const callShare = dice.pick([0, 0.4, 0.8]);
+  const episodes = EPISODES.filter((kind) => dice.chance(episodeShare) || (slow && kind === 'worker-crash'));
+  return {
+    seed,
+    nodes: dice.pick([1, 2, 2, 3, 3, 3, 4]),
+    shards: dice.integer(1, 3),
+    pageMessages: dice.pick([2, 10, 1000]),
+    rollouts: dice.integer(3, 8),
+    settings: {
+      ...DEFAULT_SETTINGS,
+      sandboxesMax: dice.pick(slow ? [20] : [1, 2, 4, 20, 20]),
+      startingMax: dice.pick([1, 2, 64]),
+      queueMax: dice.pick([1, 3, 100]),
+      queueWaitMs: beats(3, 30),
+      heartbeatMs: beatMs,
+      graceMs,
+      retentionMs: dice.chance(0.3) ? beats(80, 120) : DEFAULT_SETTINGS.retentionMs,
+      sweepMs: beats(5, 15),
+      tickMs: beatMs,
+      compactAfterEntries: dice.pick([2, 5, 1000]),
+    },
+    costs: {
+      hopMs: dice.spread(0.1, 20),
+      jitter: dice.pick([1.5, 4, 10]),
+      appendBusyMs: 0.07,
+      storeTimeoutMs: dice.pick([1000, 2000]),
+      lateMs: dice.pick([500, 3000, 6000]),
+      deadClientMs: beats(2, 20),
+      createMs: dice.spread(5, 200),
+      createBusyMs: 10,
+      destroyMs: dice.spread(2, 100),
+      guestHopMs: dice.spread(0.05, 2),
+    },
+    stormMs: beats(30, 70),
+    episodes,
+    episodeGapMs: beats(2, 8),
+    odds: Object.fromEntries(
+      CALL_FAULTS.filter(() => dice.chance(callShare)).map((kind) => [
+        kind,
+        dice.spread(0.01, kind === 'backend-failure' ? 0.05 : 0.12),
+      ]),
+    ),
+    skewMsMax: episodes.includes('clock-skew') ? dice.pick([beatMs, 2 * graceMs]) : 0,
+    slow,
+    idleTimeoutMs: slow ? THREE_HOURS_MS + beats(20, 40) : beats(60, 100),
+    retryForMs: dice.pick([8, 40, 600]) * beatMs,
+  };
+}

@@ -1,0 +1,99 @@
+import type { RarePath } from '../../actors/ports/world.js';
+import { DEFAULT_SETTINGS } from '../../actors/settings.js';
+import type { Violation } from '../judge/verdict.js';
+import { leftovers } from './leaks.js';
+import { Nemesis } from './nemesis.js';
+import { THREE_HOURS_MS, drawPlan, type Plan } from './plan.js';
+import { drawProgram } from './program.js';
+import { Rollout } from './rollout.js';
+import { Stage } from './stage.js';
+
+/** Enough for the rollouts to pass one by one through a cluster with room for a single sandbox. */
+const SETTLE_BEATS = 2500;
+
+export interface SeedResult {
+  readonly seed: number;
+  /** The same for the same seed and the same code. */
+  readonly digest: string;
+  readonly violations: readonly Violation[];
+  readonly virtualMs: number;
+  readonly events: number;
+  readonly sandboxes: number;
+  readonly steps: number;
+  readonly faults: Readonly<Partial<Record<string, number>>>;
+  readonly paths: Readonly<Partial<Record<RarePath, number>>>;
+  readonly plan: Plan;
+  /** Null unless it was asked for, or there is a violation. */
+  readonly transcript: readonly string[] | null;
+}
+
+/** A storm of faults over some rollouts, then calm, in which everything must come to an end. */
+async function play(stage: Stage): Promise<void> {
+  const { plan, verdict, facts, settings } = stage;
+  const dice = stage.world.dice('programs');
+  const rollouts = Array.from({ length: plan.rollouts }, (_, at) => {
+    const rollout = new Rollout(stage, drawProgram(`r${at + 1}`, dice, stage.beats(1), plan.idleTimeoutMs));
+    rollout.startWorker(dice.chance(0.3) ? stage.beats(2) : dice.between(0, 0.7 * plan.stormMs));
+    // Two workers race to create it.
+    if (dice.chance(0.1)) for (const _twin of [1, 2]) rollout.startWorker(stage.beats(2));
+    return rollout;
+  });
+  const nemesis = new Nemesis(stage, rollouts);
+  void nemesis.storm();
+  await stage.run(plan.stormMs);
+
+  /** Runs until `missing()` is empty, and says whether it came to that. */
+  const demand = async (
+    check: Violation['check'],
+    limitMs: number,
+    missing: () => string[],
+  ): Promise<boolean> => {
+    const deadlineMs = stage.nowMs + limitMs;
+    while (verdict.violations.length === 0) {
+      const still = missing();
+      if (still.length === 0) return true;
+      if (stage.nowMs >= deadlineMs)
+        verdict.violate(check, `Long after the last fault, ${still.join('; ')}.`);
+      else await stage.run(stage.beats(5));
+    }
+    return false;
+  };
+  const settleMs = stage.beats(SETTLE_BEATS) + (plan.slow ? THREE_HOURS_MS : 0);
+  const unsettled = (): string[] => [
+    ...[...nemesis.running].map(({ kind }) => `the ${kind} has not ended`),
+    ...rollouts.filter(({ settled }) => !settled).map(({ program }) => `${program.name} has not finished`),
+  ];
+  if (!(await demand('liveness', settleMs, unsettled))) return;
+  stage.transcript.note('calm', 'every rollout has finished');
+  // Whatever was held up on the way lands first.
+  await stage.run(stage.lagMsMax);
+
+  const purges = settings.retentionMs < DEFAULT_SETTINGS.retentionMs;
+  const live = (): string[] => facts.live().map(({ title }) => `${title} has not ended`);
+  if (!(await demand('liveness', plan.idleTimeoutMs + 2 * plan.skewMsMax + 8 * settings.graceMs, live)))
+    return;
+  const cleanUpMs = 8 * settings.graceMs + (purges ? 3 * (settings.retentionMs + 2 * plan.skewMsMax) : 0);
+  await demand('no-leak', cleanUpMs, () => leftovers(stage, nemesis.deadForGood, purges));
+}
+
+export async function runSeed(seed: number, withTranscript = false): Promise<SeedResult> {
+  const plan = drawPlan(seed);
+  const stage = new Stage(plan);
+  await play(stage);
+  const { world, transcript, facts, verdict } = stage;
+  transcript.absorb(String(world.scheduler.tasksRun));
+  const violations = verdict.violations.map((one) => ({ ...one, message: transcript.readable(one.message) }));
+  return {
+    seed,
+    digest: transcript.digest(),
+    violations,
+    virtualMs: Math.round(world.nowMs),
+    events: world.scheduler.tasksRun,
+    sandboxes: facts.attempts.size,
+    steps: [...facts.attempts.values()].reduce((sum, { steps }) => sum + steps.length, 0),
+    faults: world.faults.counts,
+    paths: world.paths.counts,
+    plan,
+    transcript: withTranscript || violations.length > 0 ? transcript.lines() : null,
+  };
+}

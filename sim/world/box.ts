@@ -1,0 +1,91 @@
+import type { Work } from '../../actors/ports/backend.js';
+import type { Files } from './files.js';
+import type { SimGuest } from './guest.js';
+import type { Machine } from './machine.js';
+import { Run } from './run.js';
+import type { Gate, Task } from './scheduler.js';
+
+/** A sandbox on a machine. Its tables are null while it has no use for them, as hundreds of thousands idle. */
+export class Box implements Gate {
+  /** False until it has started, and once it is dead. What is left of it stays until it is destroyed. */
+  alive = false;
+  highWater = 0;
+  counter = 0;
+  /** The steps that are not yet acknowledged. */
+  runs: Map<number, Run> | null = null;
+  files: Files | null = null;
+  secretValues: readonly string[] | null = null;
+  /** The latest connection. A new one closes the old. */
+  guest: SimGuest | null = null;
+  private secrets: Readonly<Record<string, string>> | null = null;
+  private shell: Record<string, string> | null = null;
+
+  constructor(
+    readonly machine: Machine,
+    readonly id: string,
+    readonly incarnation: number,
+    private readonly env: Readonly<Record<string, string>>,
+  ) {}
+
+  admits(): boolean {
+    return this.alive;
+  }
+
+  after(delayMs: number, callback: () => void): Task {
+    return this.machine.world.scheduler.after(delayMs, callback, this);
+  }
+
+  environment(): Record<string, string> {
+    return { ...this.env, ...this.secrets };
+  }
+
+  shellVariables(): Record<string, string> {
+    return (this.shell ??= this.environment());
+  }
+
+  addSecrets(secrets: Readonly<Record<string, string>>): void {
+    const values = Object.values(secrets);
+    if (values.length === 0) return;
+    this.secrets = { ...this.secrets, ...secrets };
+    this.secretValues = [...new Set([...(this.secretValues ?? []), ...values])];
+  }
+
+  /** The step, begun now if it is new. Null if it is forgotten. */
+  take(number: number, work: Work): Run | null {
+    if (number <= this.highWater) return this.runs?.get(number) ?? null;
+    return this.begin(number, work);
+  }
+
+  begin(number: number, work: Work): Run {
+    const run = new Run(this, number, work);
+    this.highWater = Math.max(this.highWater, number);
+    (this.runs ??= new Map()).set(number, run);
+    this.machine.ledger.began(this, number, work);
+    if (work.kind === 'shell') this.turnShell();
+    else run.start();
+    return run;
+  }
+
+  finished(run: Run): void {
+    this.machine.ledger.ended(this, run.number, run.end!);
+    if (run.work.kind === 'kill-all') this.shell = null;
+    if (run.work.kind === 'shell') this.after(0, () => this.turnShell());
+  }
+
+  forget(number: number): void {
+    this.machine.ledger.acknowledged(this, number);
+    this.runs?.delete(number);
+    if (this.runs?.size === 0) this.runs = null;
+  }
+
+  /** Ends it, and fails whatever a daemon waits for. */
+  end(): void {
+    this.alive = false;
+    for (const run of this.runs?.values() ?? []) run.tell();
+  }
+
+  private turnShell(): void {
+    const next = [...(this.runs?.values() ?? [])].find((run) => run.work.kind === 'shell' && !run.end);
+    if (next && !next.started) next.start();
+  }
+}
