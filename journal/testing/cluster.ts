@@ -1,5 +1,6 @@
 // Three real servers on loopback.
 import { spawn, type ChildProcess } from 'node:child_process';
+import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
 import { mkdtempSync, rmSync } from 'node:fs';
 import { createServer } from 'node:net';
@@ -16,11 +17,11 @@ export interface Member {
   kill(): Promise<void>;
 }
 
-export async function freePorts(count: number): Promise<number[]> {
+export async function freePorts(count: number, host = LOOPBACK): Promise<number[]> {
   const ports = new Set<number>();
   while (ports.size < count) {
     const port = drawPort();
-    const probe = createServer().listen(port, LOOPBACK);
+    const probe = createServer().listen(port, host);
     await once(probe, 'listening').then(
       () => ports.add(port),
       () => {},
@@ -33,11 +34,13 @@ export async function freePorts(count: number): Promise<number[]> {
 /** None is started yet. */
 export async function planCluster(t: Test, program: string): Promise<Member[]> {
   const folder = mkdtempSync(join(tmpdir(), 'rollbox-cluster-'));
-  const ports = await freePorts(6);
-  const routes = ports.slice(3).map((port) => urlOf({ host: LOOPBACK, port }));
+  // On an address of its own, no other test takes a port between now and the member's start.
+  const host = `127.${randomInt(1, 255)}.${randomInt(256)}.1`;
+  const ports = await freePorts(6, host);
+  const routes = ports.slice(3).map((port) => urlOf({ host, port }));
   const members = routes.map((route, at): Member => {
-    const [name, address] = [`member${at}`, { host: LOOPBACK, port: ports[at] }];
-    const own = ['--name', name, '--addr', LOOPBACK, '--port', String(address.port), '--jetstream'];
+    const [name, address] = [`member${at}`, { host, port: ports[at] }];
+    const own = ['--name', name, '--addr', host, '--port', String(address.port), '--jetstream'];
     const shared = ['--cluster_name', 'test', '--cluster', route, '--routes', routes.join(',')];
     let child: ChildProcess | undefined;
     return {

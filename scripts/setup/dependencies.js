@@ -23,7 +23,7 @@ export function ensureDependencies(root) {
     throw new Error(`node_modules is a link, and ${stale[0]} is out of date. Run "npm ci" where it points.`);
   }
   console.error('Installing npm packages.');
-  const flags = ['--ignore-scripts', '--include=dev', '--no-audit', '--no-fund'];
+  const flags = ['--ignore-scripts', '--include=dev', '--no-audit', '--no-fund', '--loglevel=error'];
   const { status, error } = spawnSync('npm', ['ci', ...flags], { cwd: root, stdio: ['ignore', 2, 2] });
   if (status !== 0) throw new Error(`"npm ci" failed: ${error?.message ?? 'see its output above'}.`);
 }
