@@ -1,0 +1,213 @@
+// Measures steps and holds them to their limits.
+//
+// Time in which the node kept the sandbox from a core is not charged to a time limit. At uneven moments the guest
+// counts the sandbox's runnable threads. Capped by its quota, they add up to the CPU that it would have used on an
+// idle node, and its cgroup says what it did use. A workload that competes with itself, or runs into its quota, uses
+// all that it could have, and so earns nothing.
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "processes.h"
+
+#define SAMPLES_PER_LIMIT 20
+#define INTERVAL_MIN (5 * MILLISECOND)
+#define INTERVAL_MAX (500 * MILLISECOND)
+// A smaller shortfall than this is within the error of sampling.
+#define FAIR_SHARE 0.9
+// A starved command may run over by the larger of these.
+#define ALLOWANCE_LIMITS 9
+#define ALLOWANCE_MIN (60 * SECOND)
+// Sampling takes at most one part in this many of a core, however many threads there are.
+#define SAMPLING_RATIO 10
+
+uint32_t milli_cpus;
+static Micros not_before;
+static double jitter = 1;
+
+// The number after `key`, or at the start if there is no key. -1 if there is none.
+static int64_t read_counter(int fd, const char *key, bool *keyed) {
+  char text[1024];
+  ssize_t count = fd < 0 ? -1 : pread(fd, text, sizeof text - 1, 0);
+  if (count <= 0) return -1;
+  text[count] = '\0';
+  char *found = strstr(text, key);
+  *keyed = found != NULL;
+  return strtoll(found ? found + strlen(key) : text, NULL, 10);
+}
+
+static uint64_t oom_kills(void) {
+  bool keyed = false;
+  int64_t count = read_counter(descriptors.oom, "oom_kill ", &keyed);
+  return keyed ? count : 0;
+}
+
+static Micros group_cpu(void) {
+  bool keyed = false;
+  int64_t count = read_counter(descriptors.cpu, "usage_usec ", &keyed);
+  return count < 0 ? 0 : keyed ? count : count / 1000;
+}
+
+void meter_start(Step *step) {
+  Meter *meter = &step->meter;
+  meter->oom_kills_before = oom_kills();
+  meter->group_at_start = group_cpu();
+  meter->started = meter->sampled = now();
+}
+
+void meter_discount(Step *step, pid_t pid) {
+  Usage usage;
+  if (usage_of(pid, &usage)) step->meter.past_cpu -= usage.cpu;
+  step->meter.past_cpu_wait -= cpu_wait_of(pid);
+}
+
+void meter_charge(Step *step, const struct rusage *usage, Micros cpu_wait) {
+  step->meter.past_cpu += (usage->ru_utime.tv_sec + usage->ru_stime.tv_sec) * SECOND;
+  step->meter.past_cpu += usage->ru_utime.tv_usec + usage->ru_stime.tv_usec;
+  step->meter.past_cpu_wait += cpu_wait;
+}
+
+// Folds in the latest sample of the step's live processes.
+static void settle(Meter *meter, Micros group_now) {
+  meter->group_cpu = MAX(group_now - meter->group_at_start, 0);
+  Micros cpu = meter->past_cpu + meter->live_cpu;
+  // A shell that reaps a job of an earlier step is credited with all of that job's time.
+  if (descriptors.cpu >= 0) cpu = MIN(cpu, meter->group_cpu);
+  meter->cpu = MAX(meter->cpu, cpu);
+  meter->cpu_wait = MAX(meter->cpu_wait, meter->past_cpu_wait + meter->live_cpu_wait);
+  meter->live_cpu = meter->live_cpu_wait = 0;
+}
+
+static void measure_own(pid_t pid, void *context) {
+  Step *step = context;
+  Usage usage;
+  if (mark_of(pid) != step_mark(step) || !usage_of(pid, &usage)) return;
+  step->meter.live_cpu += usage.cpu;
+  runnable_threads(pid, &usage, &step->meter.live_cpu_wait);
+}
+
+void meter_stop(Step *step) {
+  Meter *meter = &step->meter;
+  if (!meter->started) return;
+  meter->ended = now();
+  meter->oom_kills_after = oom_kills();
+  if (is_command(step)) each_process(measure_own, step);
+  settle(meter, group_cpu());
+}
+
+static void measure_any(pid_t pid, void *context) {
+  Mark mark = mark_of(pid);
+  Step *step = running_step_marked(mark);
+  Usage usage;
+  if (!usage_of(pid, &usage)) return;
+  if (step) step->meter.live_cpu += usage.cpu;
+  *(unsigned *)context += runnable_threads(pid, &usage, step ? &step->meter.live_cpu_wait : NULL);
+}
+
+static unsigned core_count(void) {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : CPU_SETSIZE;
+}
+
+typedef struct {
+  Micros time, group_cpu;
+  double cores_wanted;
+  bool node_has_room;
+} Sample;
+
+static void credit_starvation(Step *step, const Sample *sample, Micros used) {
+  Meter *meter = &step->meter;
+  Micros span = sample->time - meter->sampled;
+  Micros demand = sample->cores_wanted * span;
+  // Threads that share one core while others are free have pinned themselves to it.
+  if (sample->node_has_room) demand = MIN(demand, MAX(span, used));
+  meter->demand += demand;
+  if (sample->cores_wanted > 0) meter->runnable += span;
+  else if (input_is_late(step)) meter->unfed += span;
+  meter->starved = meter->unfed;
+  if (descriptors.cpu < 0 || meter->group_cpu >= FAIR_SHARE * meter->demand) return;
+  meter->starved += meter->runnable * (1 - (double)meter->group_cpu / meter->demand);
+}
+
+static Micros allowance(const Step *step) {
+  return MAX(ALLOWANCE_LIMITS * (Micros)step->work.timeout_us, ALLOWANCE_MIN);
+}
+
+static Micros time_left(const Step *step) {
+  const Meter *meter = &step->meter;
+  return step->work.timeout_us + MIN(meter->starved, allowance(step)) - (meter->sampled - meter->started);
+}
+
+static void enforce(Step *step) {
+  bool over_cpu = step->work.cpu_timeout_us && step->meter.cpu >= (Micros)step->work.cpu_timeout_us;
+  if (!over_cpu && !(step->work.timeout_us && time_left(step) <= 0)) return;
+  step->timed_out = true;
+  Micros charged = step->meter.sampled - step->meter.started - step->meter.starved;
+  step->stalled = !over_cpu && charged < (Micros)step->work.timeout_us;
+  command_abort(step);
+}
+
+static bool is_metered(const Step *step) {
+  return step->state == RUNNING && is_command(step) && !step->killing.since;
+}
+
+static Micros sample_due(const Step *step) {
+  const Work *work = &step->work;
+  if (!is_metered(step) || !(work->timeout_us || work->cpu_timeout_us)) return INT64_MAX;
+  Micros interval = INTERVAL_MAX;
+  if (work->timeout_us) interval = MIN(interval, (Micros)work->timeout_us / SAMPLES_PER_LIMIT);
+  interval = MAX(interval * jitter, INTERVAL_MIN);
+  if (work->timeout_us) interval = MIN(interval, MAX(time_left(step), MILLISECOND));
+  if (work->cpu_timeout_us) {
+    Micros soonest = ((Micros)work->cpu_timeout_us - step->meter.cpu) * 1000 / MAX(milli_cpus, 1000);
+    interval = MIN(interval, MAX(soonest, INTERVAL_MIN));
+  }
+  return MAX(step->meter.sampled + interval, not_before);
+}
+
+static Micros own_cpu(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return time.tv_sec * SECOND + time.tv_nsec / 1000;
+}
+
+static void take_sample(void) {
+  Micros cpu_before = own_cpu();
+  Sample sample = {.time = now(), .group_cpu = group_cpu()};
+  unsigned runnable = 0, cores = core_count();
+  each_process(measure_any, &runnable);
+  sample.cores_wanted = MIN(MIN(runnable, cores), milli_cpus / 1000.0);
+  if (sample.cores_wanted > 1) {
+    double others = (double)runnable_on_node() - runnable - 1;
+    sample.node_has_room = cores - others >= sample.cores_wanted;
+  }
+  for (Step *step = steps; step; step = step->next) {
+    if (step->state != RUNNING || !is_command(step)) continue;
+    Micros used_before = step->meter.group_cpu;
+    settle(&step->meter, sample.group_cpu);
+    if (!is_metered(step)) continue;
+    credit_starvation(step, &sample, step->meter.group_cpu - used_before);
+    step->meter.sampled = sample.time;
+    enforce(step);
+  }
+  not_before = sample.time + SAMPLING_RATIO * (own_cpu() - cpu_before);
+  // The last digits of the clock are as good as random here, and keep the samples out of step with any rhythm.
+  jitter = 0.5 + now() % 101 / 100.0;
+}
+
+static Micros next_sample(void) {
+  Micros due = INT64_MAX;
+  for (Step *step = steps; step; step = step->next) {
+    Micros own = sample_due(step);
+    due = MIN(due, own);
+  }
+  return due;
+}
+
+void meter_advance(void) {
+  if (next_sample() <= now()) take_sample();
+}
+
+void meter_watch(void) { wake_at(next_sample()); }
