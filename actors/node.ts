@@ -5,14 +5,16 @@ import { Retention } from './cluster/retention.js';
 import { StoreGauge } from './cluster/store-gauge.js';
 import { Watch } from './cluster/watch.js';
 import { failure } from './protocol/errors.js';
-import type { NodeReport } from './protocol/info.js';
+import type { NodeReport, NodeUsage } from './protocol/info.js';
 import { ANY_NODE, ID_PATTERN } from './protocol/subjects.js';
 import type { Context, NodePorts } from './runtime/context.js';
 import { every, persist, stoppable } from './runtime/patience.js';
 import { evicted } from './sandbox/endings.js';
 import { Directory } from './server/directory.js';
 import { serve } from './server/serve.js';
+import { usageOf } from './server/usage.js';
 import { DEFAULT_SETTINGS, type NodeSettings } from './settings.js';
+import { Reclaimer } from './supervisor/reclaimer.js';
 import { Supervisor } from './supervisor/supervisor.js';
 
 export type { NodePorts };
@@ -22,6 +24,8 @@ const GAUGE_BEATS = 2;
 
 export interface RunningNode {
   report(): NodeReport;
+  /** Measures every sandbox, and lists none. */
+  usage(): Promise<NodeUsage>;
   /** Takes no more sandboxes, ends those it has as `evicted`, cleans up, and tells the others that it is gone. */
   leave(): Promise<void>;
   /** Stops serving and cancels its timers. Its sandboxes run on, for the next daemon to adopt. */
@@ -59,6 +63,7 @@ export async function startNode(
   const context = contextFor(id, ports, given);
   const { settings } = context;
   const supervisor = new Supervisor(context);
+  const reclaimer = new Reclaimer(context, supervisor);
   const peers = new Peers(context);
   const watch = new Watch(context, peers);
   const gauge = new StoreGauge(context);
@@ -71,7 +76,17 @@ export async function startNode(
   await supervisor.start();
   await persist(context, 'measure the store', () => gauge.read());
   const stopListening = peers.listen();
-  const stopServing = serve({ context, supervisor, directory, placement, peers, watch, gauge, indexer });
+  const stopServing = serve({
+    context,
+    supervisor,
+    reclaimer,
+    directory,
+    placement,
+    peers,
+    watch,
+    gauge,
+    indexer,
+  });
 
   let left = false;
   // A heartbeat follows each renewal, so a node that cannot write its journal falls silent and gets no sandboxes.
@@ -82,6 +97,8 @@ export async function startNode(
     watch.renewed();
   });
   every(context, settings.tickMs, 'expire sandboxes', () => supervisor.expire());
+  every(context, settings.pressureMs, 'reclaim memory', () => reclaimer.round());
+  every(context, settings.tickMs, 'measure growth', () => supervisor.growth.round());
   every(context, settings.tickMs, 'drop abandoned creations', () => placement.dropAbandoned());
   every(context, GAUGE_BEATS * settings.heartbeatMs, 'measure the store', () => gauge.read());
   // Not at once: recovery comes first, and until the others are heard every shard looks like this node's.
@@ -91,6 +108,7 @@ export async function startNode(
 
   return {
     report: () => supervisor.report(),
+    usage: () => usageOf(supervisor, () => false, 0),
     async leave() {
       await supervisor.leave(evicted('its node was shut down'));
       left = true;

@@ -5,8 +5,21 @@ export interface NodeSettings {
   readonly sandboxesMax: number;
   /** Sandboxes being started at once. Further creations wait in the queue. */
   readonly startingMax: number;
-  /** New sandboxes are refused while less memory than this is available. */
-  readonly memoryHeadroomMb: number;
+  /**
+   * New sandboxes and steps are held back while less memory than this is available, and reclaiming begins at twice
+   * as much. Null: a sixteenth of the node's memory, and at least 256 MiB.
+   */
+  readonly memoryHeadroomMb: number | null;
+  /** How many times over the node's memory and cores may be asked for. Null: measured use alone decides. */
+  readonly memoryOvercommit: number | null;
+  readonly cpuOvercommit: number | null;
+  /** For this long a new sandbox is expected to grow: to what older ones use, and at least to `growthMbMin`. */
+  readonly growthMs: number;
+  readonly growthMbMin: number;
+  /** How often memory is looked at. */
+  readonly pressureMs: number;
+  /** Whether a paused sandbox's memory is read back before it wakes. */
+  readonly prefetch: boolean;
   /** Creations that may wait on this node for room anywhere, and for how long. */
   readonly queueMax: number;
   readonly queueWaitMs: number;
@@ -30,7 +43,13 @@ export interface NodeSettings {
 export const DEFAULT_SETTINGS: NodeSettings = {
   sandboxesMax: 4000,
   startingMax: 64,
-  memoryHeadroomMb: 256,
+  memoryHeadroomMb: null,
+  memoryOvercommit: null,
+  cpuOvercommit: null,
+  growthMs: 5000,
+  growthMbMin: 16,
+  pressureMs: 100,
+  prefetch: true,
   queueMax: 50_000,
   queueWaitMs: 120_000,
   heartbeatMs: 1000,

@@ -11,6 +11,12 @@ export type * from './client/types.js';
 export type { Action, SignalName } from '../actors/protocol/actions.js';
 export type { Blame, ErrorCode, ErrorData } from '../actors/protocol/errors.js';
 export type { Labels } from '../actors/protocol/fields.js';
-export type { NodeInfo, SandboxInfo, SandboxStatus } from '../actors/protocol/info.js';
-export type { BackendKind, IfExists } from '../actors/protocol/options.js';
+export type {
+  NodeInfo,
+  NodeUsage,
+  SandboxInfo,
+  SandboxStatus,
+  SandboxUsage,
+} from '../actors/protocol/info.js';
+export type { BackendKind, IfExists, Priority } from '../actors/protocol/options.js';
 export type { FileEntry, Outcome } from '../actors/protocol/results.js';

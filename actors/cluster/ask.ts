@@ -1,21 +1,36 @@
+import { z } from 'zod';
+import * as field from '../protocol/fields.js';
 import { decode, encode } from '../protocol/codec.js';
 import { errorFrom } from '../protocol/errors.js';
-import type { Labels } from '../protocol/fields.js';
+
 import type { NodeReport } from '../protocol/info.js';
-import type { Replies, Reply } from '../protocol/operations.js';
+import type { Reply } from '../protocol/operations.js';
 import { peerSubject } from '../protocol/subjects.js';
 import type { Context } from '../runtime/context.js';
-import type { Creation, CreationOutcome } from '../supervisor/supervisor.js';
+import type { Creation, CreationOutcome } from '../supervisor/creation.js';
 
 const PEER_TIMEOUT_MS = 2500;
+
+/** An action on every live sandbox of a project that has the labels. */
+export const matching = z.strictObject({
+  verb: z.enum(['stop', 'pause', 'wake']),
+  project: field.id,
+  labels: field.labels,
+  caller: z.string().nullish(),
+  requestId: z.string(),
+});
+export type Matching = z.infer<typeof matching>;
+
+/** One node's part of it. What is `remaining` is left for the next copy of the request. */
+export interface Share {
+  readonly done: number;
+  readonly remaining: number;
+}
 
 /** What nodes ask of each other. */
 export interface PeerOperations {
   create: { request: Creation; reply: { outcome: CreationOutcome; report: NodeReport } };
-  'stop-matching': {
-    request: { project: string; labels: Labels; caller?: string | null };
-    reply: Replies['stop-matching'];
-  };
+  matching: { request: Matching; reply: Share };
 }
 
 /** Rejects with NoReply, or with the other node's refusal. */

@@ -5,7 +5,7 @@ import { persist } from '../runtime/patience.js';
 import { lost } from '../sandbox/endings.js';
 import { NodeJournal } from '../supervisor/node-journal.js';
 import { settle } from '../supervisor/settle.js';
-import { SANDBOXES_AT_ONCE } from '../supervisor/supervisor.js';
+import { SANDBOXES_AT_ONCE } from '../supervisor/recovery.js';
 
 /**
  * Fences `node` if its journal still ends at `head`, and marks its sandboxes lost. Of several survivors that try,

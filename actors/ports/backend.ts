@@ -1,4 +1,6 @@
 import type { SignalName } from '../protocol/actions.js';
+import type { Reclaimable } from '../protocol/events.js';
+import type { Use } from '../protocol/info.js';
 import type { BackendKind, ResolvedImage, SandboxSpec } from '../protocol/options.js';
 import type { CommandEnd, FileEntry, OutputPieces } from '../protocol/results.js';
 
@@ -108,7 +110,7 @@ export interface Placement {
   readonly onGone: (reason: string) => void;
 }
 
-/** Sandboxes outlive the process that holds this object. Calls for one id never overlap. */
+/** Sandboxes outlive the process that holds this object. Calls for one id never overlap, apart from `measure`. */
 export interface Backend {
   readonly kind: BackendKind;
 
@@ -123,6 +125,21 @@ export interface Backend {
   adopt(placement: Placement, openSteps: readonly number[]): Promise<Guest | null>;
   /** Kills the sandbox and removes all that is left of it, in whatever state. No harm if there is nothing. */
   destroy(id: string): Promise<void>;
+
+  /**
+   * Stops the guest's clocks, then every process of the workload. No harm if it is frozen. It stays so through a
+   * restart of the daemon, and can be adopted, given secrets, read from and destroyed like that.
+   */
+  freeze(id: string): Promise<void>;
+  /** The reverse. With `prefetch`, what was paged out is read back first, in bulk. No harm if it is not frozen. */
+  thaw(id: string, prefetch: boolean): Promise<void>;
+  /**
+   * Gives back what it can, in bounded time, and says how many MiB. It freezes nothing, and steps may begin meanwhile.
+   * Without swap, 'memory' gives back no more than 'cache'.
+   */
+  reclaim(id: string, what: Reclaimable): Promise<number>;
+  /** In the order of `ids`. Null for one that is not there. Thousands at once must not stall other work. */
+  measure(ids: readonly string[]): Promise<(Use | null)[]>;
   /** The ids of everything that `destroy` would have work for. */
   list(): Promise<string[]>;
 }
@@ -132,7 +149,10 @@ export interface HostMeasure {
   /** Runnable threads per core. */
   readonly load: number;
   readonly memoryTotalMb: number;
+  /** What could be used without swapping. File cache counts as available. */
   readonly memoryAvailableMb: number;
+  readonly swapTotalMb: number;
+  readonly swapFreeMb: number;
 }
 
 export interface Host {

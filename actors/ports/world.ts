@@ -57,6 +57,13 @@ export const RARE_PATHS = [
   'membership-compacted',
   'store-refused',
   'trajectory-purged',
+  'recovered-by-scan',
+  'sandbox-paused',
+  'sandbox-woken',
+  'cache-dropped',
+  'memory-paged-out',
+  'step-held',
+  'sandbox-evicted',
 ] as const;
 export type RarePath = (typeof RARE_PATHS)[number];
 

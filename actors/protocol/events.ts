@@ -71,7 +71,22 @@ export interface Ended {
   readonly error: ErrorData;
 }
 
+/** 'cache': its file cache is dropped. 'memory': the rest is paged out too. */
+export type Reclaimable = 'cache' | 'memory';
+
+/** What the platform does to a running sandbox. Each says why, in words. */
+export type RestEvent =
+  /** Frozen, paged out, and its clocks stopped. `requestId` makes a late copy of the request harmless. */
+  | { readonly type: 'paused'; readonly reason: string; readonly requestId: string | null }
+  | { readonly type: 'woken'; readonly reason: string }
+  /** It stays runnable. */
+  | { readonly type: 'reclaimed'; readonly what: Reclaimable; readonly reason: string }
+  /** Steps from number `from` on are accepted but not begun, so their time-outs do not run. */
+  | { readonly type: 'held'; readonly from: number; readonly reason: string }
+  | { readonly type: 'hold-lifted'; readonly reason: string };
+
 export type SandboxEvent =
+  | RestEvent
   | Created
   | Opened
   | { readonly type: 'ready'; readonly incarnation: number }

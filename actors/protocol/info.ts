@@ -1,18 +1,19 @@
 import type { ErrorData } from './errors.js';
-import type { EndReason } from './events.js';
+import type { EndReason, Reclaimable } from './events.js';
 import type { Labels } from './fields.js';
-import type { BackendKind } from './options.js';
+import type { BackendKind, Priority } from './options.js';
 
 export const SANDBOX_STATUSES = [
   'creating',
   'running',
+  'paused',
   'stopped',
   'restarted',
   'expired',
   'evicted',
   'lost',
   'failed',
-] as const satisfies readonly ('creating' | 'running' | EndReason)[];
+] as const satisfies readonly ('creating' | 'running' | 'paused' | EndReason)[];
 export type SandboxStatus = (typeof SANDBOX_STATUSES)[number];
 
 /** A sandbox as lists and handles show it. */
@@ -37,7 +38,7 @@ export interface SandboxInfo {
 }
 
 export function isLive(status: SandboxStatus): boolean {
-  return status === 'creating' || status === 'running';
+  return status === 'creating' || status === 'running' || status === 'paused';
 }
 
 /** A node's heartbeat. */
@@ -55,8 +56,18 @@ export interface NodeReport {
   readonly startingMax: number;
   readonly memoryTotalMb: number;
   readonly memoryAvailableMb: number;
-  /** New sandboxes are refused while less than this is available. */
+  /** New sandboxes and steps are held back while less than this is available. */
   readonly memoryHeadroomMb: number;
+  readonly swapTotalMb: number;
+  readonly swapFreeMb: number;
+  /** Sandboxes that are too new to have grown. Admission sets `growthMb` aside for each. */
+  readonly growing: number;
+  readonly growthMb: number;
+  /** The sums of what its sandboxes ask for, and the sums at which it stops admitting, if it has such. */
+  readonly memoryAskedMb: number;
+  readonly memoryAskedMaxMb: number | null;
+  readonly cpusAsked: number;
+  readonly cpusAskedMax: number | null;
   readonly cpus: number;
   /** Runnable threads per core. */
   readonly load: number;
@@ -65,4 +76,45 @@ export interface NodeReport {
 export interface NodeInfo extends NodeReport {
   /** Time since the answering node last heard from it. */
   readonly silentMs: number;
+}
+
+/** What one sandbox is measured to use. */
+export interface Use {
+  /** Resident, and not given back without swap. */
+  readonly memoryMb: number;
+  readonly cacheMb: number;
+  readonly swapMb: number;
+  /** Since it was created. */
+  readonly cpuMs: number;
+}
+
+export interface SandboxUsage {
+  readonly name: string;
+  readonly id: string;
+  readonly activity: 'creating' | 'busy' | 'held' | 'idle' | 'paused';
+  readonly priority: Priority;
+  readonly asked: { readonly cpus: number; readonly memoryMb: number };
+  readonly used: Use;
+  /** What was taken from it since its last step. */
+  readonly reclaimed: Reclaimable | null;
+}
+
+/** Counts since the node's daemon started. */
+export interface Tally {
+  /** By type of event. */
+  readonly events: Readonly<Record<string, number>>;
+  /** By a command's outcome, an error's code, or 'done'. */
+  readonly steps: Readonly<Record<string, number>>;
+  readonly endings: Readonly<Record<string, number>>;
+  readonly reclaimedMb: Readonly<Record<Reclaimable, number>>;
+}
+
+export interface NodeUsage {
+  readonly report: NodeReport;
+  readonly tally: Tally;
+  /** Over all the node's sandboxes. */
+  readonly used: Use;
+  readonly activities: Readonly<Record<SandboxUsage['activity'], number>>;
+  /** The project's sandboxes that use the most memory, resident or paged out. */
+  readonly sandboxes: readonly SandboxUsage[];
 }

@@ -57,6 +57,8 @@ export const DEFAULTS = {
   processesMax: 1024,
   idleTimeoutMs: 24 * HOUR_MS,
   lifetimeMs: LIMITS.durationMs,
+  pausedTimeoutMs: 7 * 24 * HOUR_MS,
+  priority: 'latency-sensitive',
   /** For `exec` and `shell`. Background processes and terminals have no limit unless given one. */
   timeoutMs: 600_000,
   outputBytesMax: 1 * MiB,

@@ -4,7 +4,7 @@ import { action, terminalSize } from './actions.js';
 import type { ErrorData } from './errors.js';
 import type { Entry, SandboxEvent } from './events.js';
 import * as field from './fields.js';
-import { SANDBOX_STATUSES, type NodeInfo, type SandboxInfo } from './info.js';
+import { SANDBOX_STATUSES, type NodeInfo, type NodeUsage, type SandboxInfo } from './info.js';
 import { LIMITS } from './limits.js';
 import { ifExists, sandboxOptions } from './options.js';
 import type { OutputPieces, StepEnd } from './results.js';
@@ -55,8 +55,8 @@ export const REQUESTS = {
       (step) => step.value == null || step.action.kind === 'remember',
       'has a value but is no remember',
     ),
-  /** Waits for a step that was accepted. Like `output`, it is no step itself. */
-  wait: z.strictObject({ ...attempt, step: count, waitMs }),
+  /** Waits for a step that was accepted. Like `output`, it is no step itself. With `wake`, an open one wakes. */
+  wait: z.strictObject({ ...attempt, step: count, waitMs, wake: z.boolean().nullish() }),
   output: z.strictObject({ ...attempt, step: count, stdoutOffset: count, stderrOffset: count, waitMs }),
   /** Keys for a terminal, or its new size. Bytes before the terminal's own count of input are repeats. */
   terminal: z.strictObject({
@@ -76,6 +76,9 @@ export const REQUESTS = {
   'blob-get': z.strictObject({ ...attempt, blob: blobName, index: chunkIndex }),
   /** With a token, a superseded worker cannot stop its successor's sandbox. Without an id, the latest attempt. */
   stop: z.strictObject({ name, id: id.nullish(), token: id.nullish(), caller }),
+  /** `requestId` is random, and the same in every copy of one request. */
+  pause: z.strictObject({ name, id: id.nullish(), token: id.nullish(), caller, requestId: id }),
+  wake: z.strictObject({ name, id: id.nullish(), token: id.nullish(), caller }),
   annotate: z.strictObject({ name, values: z.record(field.key, z.unknown()) }),
   /** Without `attempt`, the latest. `after` is the `next` of the page before. */
   history: z.strictObject({ name, attempt: count.min(1).nullish(), after: count.nullish() }),
@@ -87,9 +90,13 @@ export const REQUESTS = {
     limit: count.min(1).max(LIMITS.pageRows).nullish(),
   }),
   'stop-matching': z.strictObject({ labels: someLabels, caller }),
+  'pause-matching': z.strictObject({ labels: someLabels, caller, requestId: id }),
+  'wake-matching': z.strictObject({ labels: someLabels, caller }),
   /** Stops the sandbox if need be, then removes all its attempts. With `labels`, only if it has them. */
   delete: z.strictObject({ name, labels: field.labels.nullish() }),
   status: z.strictObject({}),
+  /** Sent to one node. `limit` is the most sandboxes to list. */
+  usage: z.strictObject({ limit: count.max(LIMITS.pageRows).nullish() }),
   /** Sent to one node. `evict` ends its sandboxes now, blame platform. `drain: false` opens it again. */
   drain: z.strictObject({ drain: z.boolean(), evict: z.boolean().nullish() }),
   fault: z.strictObject({ name, kind: z.enum(FAULT_KINDS) }),
@@ -122,6 +129,9 @@ export interface Replies {
   'blob-put': Record<string, never>;
   'blob-get': { readonly data: Uint8Array };
   stop: { readonly sandbox: SandboxInfo };
+  /** Send it again until it is `settled`: frozen and paged out, or else woken or ended meanwhile. */
+  pause: { readonly sandbox: SandboxInfo; readonly settled: boolean };
+  wake: { readonly sandbox: SandboxInfo; readonly settled: boolean };
   annotate: { readonly sandbox: SandboxInfo };
   /** Tokens are blanked. `next` is null on the last page. */
   history: {
@@ -132,6 +142,10 @@ export interface Replies {
   list: { readonly sandboxes: readonly SandboxInfo[]; readonly next: string | null };
   /** Send it again while `remaining` is above 0. */
   'stop-matching': { readonly stopped: number; readonly remaining: number };
+  /** The same. `paused` counts all that are paused now, and `woken` those that this copy of the request woke. */
+  'pause-matching': { readonly paused: number; readonly remaining: number };
+  'wake-matching': { readonly woken: number; readonly remaining: number };
+  usage: NodeUsage;
   delete: { readonly deleted: boolean };
   /** `node` is the one that answers. `storeUsed` is the fullest stream's share of its limit, from 0 to 1. */
   status: { readonly node: string; readonly nodes: readonly NodeInfo[]; readonly storeUsed: number };

@@ -5,6 +5,10 @@ import { LIMITS } from './limits.js';
 export const BACKEND_KINDS = ['container', 'microvm', 'vm'] as const;
 export type BackendKind = (typeof BACKEND_KINDS)[number];
 
+/** 'best-effort' work gets only the CPU time that the other class leaves, and is evicted first. */
+export const PRIORITIES = ['latency-sensitive', 'best-effort'] as const;
+export type Priority = (typeof PRIORITIES)[number];
+
 /** The creation options that are recorded as given, and compared when a sandbox is resumed. */
 export const sandboxOptions = z.strictObject({
   backend: z.enum(BACKEND_KINDS).nullish(),
@@ -17,6 +21,9 @@ export const sandboxOptions = z.strictObject({
   shellInit: field.systemText(LIMITS.shellInitBytes).nullish(),
   idleTimeoutMs: field.durationMs.nullish(),
   lifetimeMs: field.durationMs.nullish(),
+  priority: z.enum(PRIORITIES).nullish(),
+  pauseAfterMs: field.durationMs.nullish(),
+  pausedTimeoutMs: field.durationMs.nullish(),
 });
 export type SandboxOptions = z.infer<typeof sandboxOptions>;
 
@@ -44,4 +51,8 @@ export interface SandboxSpec {
   readonly shellInit: string;
   readonly idleTimeoutMs: number;
   readonly lifetimeMs: number;
+  readonly priority: Priority;
+  /** Null: it is never paused for being idle. */
+  readonly pauseAfterMs: number | null;
+  readonly pausedTimeoutMs: number;
 }

@@ -1,19 +1,16 @@
 import type { Backend, Guest, Placement } from '../ports/backend.js';
-import { errorData, hasCode, messageOf, RollboxError } from '../protocol/errors.js';
-import type { JournalEvent, StepAccepted } from '../protocol/events.js';
-import type { StepEnd } from '../protocol/results.js';
-import { decideFinish } from '../sandbox/decide-step.js';
-import { workOf } from '../sandbox/defaults.js';
-import { decideEnd, failedToStart, lost, type Ending } from '../sandbox/endings.js';
-import { dueEnding, type Outage } from '../sandbox/expiry.js';
+import { hasCode, messageOf } from '../protocol/errors.js';
+import type { JournalEvent, Reclaimable, SandboxEvent } from '../protocol/events.js';
+import { failedToStart, lost, type Ending } from '../sandbox/endings.js';
+import { dueEvent, type Outage } from '../sandbox/expiry.js';
 import type { SandboxState } from '../sandbox/state.js';
 import type { Context } from './context.js';
 import type { Copy, Listener } from './copy.js';
 import { detach, persist } from './patience.js';
 import { Payloads } from './payloads.js';
-import { redactorFor } from './redactor.js';
-import { keepResult } from './results.js';
+import { perform } from './perform.js';
 import { Uploads } from './uploads.js';
+import { Watchers, type Watcher } from './watchers.js';
 
 /** A container boots once. */
 const INCARNATION = 1;
@@ -21,12 +18,11 @@ const INCARNATION = 1;
 export interface Parent {
   /** The actor has its guest, or never will. */
   started(actor: SandboxActor): void;
+  noted(actor: SandboxActor, events: readonly JournalEvent[]): void;
+  gaveBack(what: Reclaimable, sizeMb: number): void;
   /** The journal says that the sandbox has ended, and nothing is left of it here. */
   cleanedUp(actor: SandboxActor): Promise<void>;
 }
-
-/** Gives true to stop listening. `events` is empty for a change that no event stands for. */
-type Watcher = (events: readonly JournalEvent[]) => boolean;
 
 /**
  * Runs one attempt on its node. It does only what the journalled state says is owed, so taking a sandbox over from
@@ -34,22 +30,25 @@ type Watcher = (events: readonly JournalEvent[]) => boolean;
  */
 export class SandboxActor implements Listener {
   readonly id: string;
-  /** Set while the sandbox is running and its guest is connected. */
+  /** Set while the sandbox is running or paused and its guest is connected. */
   guest: Guest | null = null;
   cleaned = false;
   private touchedAtMs = 0;
   /** Steps up to this number have been passed to the guest. */
   private dispatched = 0;
-  private connecting: Promise<void> | null = null;
-  private closing = false;
-  private watchers: Watcher[] | null = null;
+  /** A call to the backend is under way. They must not overlap. */
+  private calling = false;
+  /** Null while it is changing, or an earlier daemon may have left it either way. */
+  private frozen: boolean | null = false;
+  private toReclaim: Reclaimable | null = null;
+  private watchers: Watchers | null = null;
   private uploadsSoFar: Uploads | null = null;
 
   /** `copy` holds a live attempt of this node's. */
   constructor(
     private readonly context: Context,
     readonly copy: Copy,
-    private readonly backend: Backend,
+    readonly backend: Backend,
     private readonly parent: Parent,
   ) {
     this.id = (copy.state as SandboxState).info.id;
@@ -61,22 +60,27 @@ export class SandboxActor implements Listener {
     return state?.info.id === this.id && state.phase !== 'ended' ? state : null;
   }
 
+  /** The backend has done all that the state asks of it. */
+  get settled(): boolean {
+    return !this.calling;
+  }
+
   get uploads(): Uploads {
-    return (this.uploadsSoFar ??= new Uploads(this.payloads()));
+    return (this.uploadsSoFar ??= new Uploads(new Payloads(this.context, this.copy.key, this.id)));
   }
 
   /** `recovered`: an earlier daemon may have left something of this sandbox. */
   start(recovered: boolean): void {
+    const state = this.copy.state as SandboxState;
     this.copy.listener = this;
     // A caller may have been waiting for a background process, which no event shows.
-    if (recovered && this.live?.open.length) this.touch();
-    const connected = (): void => {
-      this.connecting = null;
-      this.parent.started(this);
-      this.folded([]);
-    };
-    const connecting = this.live?.phase === 'running' ? this.adopt() : this.boot(recovered);
-    this.connecting = connecting.catch((err: unknown) => this.report(err, 'start')).then(connected);
+    if (recovered && state.open.length > 0) this.touch();
+    if (state.rest.everPaused) this.frozen = null;
+    const connecting = state.phase === 'creating' ? this.boot(recovered) : this.adopt();
+    this.call(
+      'start',
+      connecting.finally(() => this.parent.started(this)),
+    );
   }
 
   /** A caller is using the sandbox, though it adds nothing to the journal. */
@@ -84,74 +88,101 @@ export class SandboxActor implements Listener {
     this.touchedAtMs = this.context.clock.nowMs();
   }
 
-  end(how: Ending): Promise<void> {
-    return this.copy.commit((state) => decideEnd(state, this.id, how));
+  /** Decides on the state of this attempt, and does nothing once that has ended. */
+  commit(decide: (state: SandboxState) => readonly SandboxEvent[]): Promise<void> {
+    return this.copy.commit(() => (this.live ? decide(this.live) : []));
   }
 
-  /** Ends the sandbox if its time is up at `nowMs`. */
+  end(how: Ending): Promise<void> {
+    return this.commit((state) => [how(state)]);
+  }
+
+  lose(cause: string): void {
+    if (!this.live) return;
+    this.context.reached('guest-lost');
+    this.context.logger.warn({ sandbox: this.id, cause }, 'lost a sandbox');
+    detach(this.context, 'record a loss', this.end(lost(cause)));
+  }
+
+  /** Ends or pauses the sandbox if its time is up at `nowMs`. */
   expire(nowMs: number, outages: readonly Outage[]): Promise<void> | null {
-    const due = (): Ending | null => this.live && dueEnding(this.live, nowMs, this.touchedAtMs, outages);
-    if (!due()) return null;
-    return this.copy.commit((state) => {
-      const how = due();
-      if (how) this.context.reached('sandbox-expired');
-      return how ? decideEnd(state, this.id, how) : [];
+    const { live } = this;
+    if (!live || !dueEvent(live, nowMs, this.touchedAtMs, outages)) return null;
+    return this.commit((state) => {
+      const due = dueEvent(state, nowMs, this.touchedAtMs, outages);
+      if (due?.type === 'ended') this.context.reached('sandbox-expired');
+      return due ? [due] : [];
     });
   }
 
   /** Resolves when `watcher` gives true, or after `waitMs`. It is asked now and at each change. */
   until(waitMs: number, watcher: Watcher): Promise<void> | undefined {
     if (watcher([]) || waitMs <= 0) return undefined;
-    return new Promise((resolve) => {
-      const cancel = this.context.clock.after(waitMs, () => {
-        this.keepWatchers((other) => other !== listening);
-        resolve();
-      });
-      const listening: Watcher = (events) => {
-        if (!watcher(events)) return false;
-        cancel();
-        resolve();
-        return true;
-      };
-      (this.watchers ??= []).push(listening);
-    });
+    return (this.watchers ??= new Watchers()).add(this.context.clock, waitMs, watcher);
   }
 
   folded(events: readonly JournalEvent[]): void {
-    const state = this.live;
-    if (!state) this.close();
-    else if (this.guest) {
-      for (const step of state.open) {
-        if (step.number <= this.dispatched) continue;
-        this.dispatched = step.number;
-        this.perform(this.guest, state, step).catch((err: unknown) => this.report(err, 'record a step'));
-      }
+    for (const event of events) {
+      if (event.type === 'reclaimed') this.toReclaim = event.what;
+      else if (event.type === 'step-accepted' || event.type === 'woken') this.toReclaim = null;
     }
-    this.keepWatchers((watcher) => !watcher(events));
+    if (events.length > 0) this.parent.noted(this, events);
+    const state = this.live;
+    if (!state) this.guest = null;
+    if (!this.calling && !this.cleaned) this.callBackend(state);
+    if (state?.phase === 'running' && this.guest && this.frozen === false) this.dispatch(state, this.guest);
+    this.watchers?.tell(events);
+    if (this.watchers?.empty) this.watchers = null;
   }
 
-  private keepWatchers(keep: (watcher: Watcher) => boolean): void {
-    const kept = this.watchers?.filter(keep);
-    this.watchers = kept?.length ? kept : null;
+  private dispatch(state: SandboxState, guest: Guest): void {
+    for (const step of state.open) {
+      if (step.number <= this.dispatched || step.number >= (state.rest.hold?.from ?? Infinity)) continue;
+      this.dispatched = step.number;
+      detach(this.context, 'record a step', perform(this.context, this, guest, step));
+    }
   }
 
-  private payloads(): Payloads {
-    return new Payloads(this.context, this.copy.key, this.id);
+  /** Makes the next call that the state asks of the backend, if there is one. */
+  private callBackend(state: SandboxState | null): void {
+    if (!state) return this.call('clean up', this.cleanUp());
+    if (!this.guest) return;
+    // Waking reads its memory back, so a sandbox whose step is held stays frozen until the hold is lifted.
+    const freeze = state.phase === 'paused' || (this.frozen === true && state.rest.hold !== null);
+    if (freeze !== this.frozen) return this.call(freeze ? 'freeze' : 'thaw', this.setFrozen(freeze));
+    const what = this.toReclaim;
+    this.toReclaim = null;
+    if (what)
+      this.call(
+        'reclaim from',
+        this.backend.reclaim(this.id, what).then((mb) => this.parent.gaveBack(what, mb)),
+      );
   }
 
-  private report(err: unknown, what: string): void {
-    this.context.logger.error({ err, sandbox: this.id }, `failed to ${what}`);
+  private call(what: string, work: Promise<void>): void {
+    this.calling = true;
+    const failed = (err: unknown): void =>
+      this.context.logger.error({ err, sandbox: this.id }, `failed to ${what} a sandbox`);
+    void work.catch(failed).then(() => {
+      this.calling = false;
+      this.folded([]);
+    });
+  }
+
+  /** Tries for as long as the sandbox is live. Null if it is gone. */
+  private insist<T>(what: string, attempt: () => Promise<T>): Promise<T | null> {
+    return persist(this.context, `${what} a sandbox`, async () => {
+      try {
+        return this.live && (await attempt());
+      } catch (error) {
+        if (hasCode(error, 'lost')) return null;
+        throw new Error(messageOf(error), { cause: error });
+      }
+    });
   }
 
   private placement(state: SandboxState): Placement {
     return { id: this.id, incarnation: INCARNATION, spec: state.spec, onGone: this.lose.bind(this) };
-  }
-
-  private lose(cause: string): void {
-    if (!this.live) return;
-    this.context.reached('guest-lost');
-    this.context.logger.warn({ sandbox: this.id, cause }, 'lost a sandbox');
-    detach(this.context, 'record a loss', this.end(lost(cause)));
   }
 
   private async boot(recovered: boolean): Promise<void> {
@@ -165,12 +196,12 @@ export class SandboxActor implements Listener {
       }
       guest = await this.backend.create(placement);
     } catch (err) {
-      this.report(err, 'create a sandbox');
+      this.context.logger.error({ err, sandbox: this.id }, 'failed to create a sandbox');
       return this.end(failedToStart(messageOf(err)));
     }
     // The `ready` of an earlier daemon may have landed late.
-    await this.copy.commit(() =>
-      this.live?.phase === 'creating' ? [{ type: 'ready', incarnation: INCARNATION }] : [],
+    await this.commit(({ phase }) =>
+      phase === 'creating' ? [{ type: 'ready', incarnation: INCARNATION }] : [],
     );
     this.guest = guest;
   }
@@ -178,56 +209,33 @@ export class SandboxActor implements Listener {
   private async adopt(): Promise<void> {
     const state = this.copy.state as SandboxState;
     const open = state.open.map((step) => step.number);
-    const guest = await persist(this.context, 'adopt a sandbox', async () => {
-      try {
-        return this.live && (await this.backend.adopt(this.placement(state), open));
-      } catch (error) {
-        if (hasCode(error, 'lost')) return null;
-        throw new Error(messageOf(error), { cause: error });
-      }
-    });
+    const guest = await this.insist('adopt', () => this.backend.adopt(this.placement(state), open));
     if (!guest) return this.lose('its processes were gone when the node came back');
     if (guest.highWater > state.info.stepCount) return this.lose('it has run steps that the journal lacks');
     this.context.reached('sandbox-adopted');
     this.guest = guest;
   }
 
-  private async perform(guest: Guest, state: SandboxState, step: StepAccepted): Promise<void> {
-    const payloads = this.payloads();
-    const roomBytes = this.context.settings.journalBytesMax - state.storedBytes;
-    let end: StepEnd;
-    try {
-      const work = workOf(step.action, (payload) => payloads.source(payload), roomBytes);
-      const result = await guest.run(step.number, work);
-      if (!this.live) return;
-      end = { result: await keepResult(result, step.number, payloads, redactorFor(guest.secretValues)) };
-    } catch (error) {
-      if (!this.live) return;
-      if (hasCode(error, 'lost')) return this.lose(error.message.replace(/\.$/, ''));
-      if (!(error instanceof RollboxError)) this.report(error, 'run a step');
-      const data =
-        error instanceof RollboxError
-          ? error.toJSON()
-          : errorData('internal', `The node failed during this step: ${messageOf(error)}. Mask the rollout.`);
-      // The SDK must not take a recorded error for a refusal that it may retry.
-      const message = redactorFor(guest.secretValues)?.maskText(data.message) ?? data.message;
-      end = { error: { ...data, retryable: false, message } };
+  private async setFrozen(freeze: boolean): Promise<void> {
+    const { backend, context, id } = this;
+    this.frozen = null;
+    const done = await this.insist(freeze ? 'freeze' : 'thaw', () =>
+      freeze ? backend.freeze(id) : backend.thaw(id, context.settings.prefetch),
+    );
+    if (done === null) {
+      this.guest = null;
+      return this.lose('its processes were gone');
     }
-    await this.copy.commit((now) => decideFinish(now, this.id, step.number, end));
-    if (this.live) guest.acknowledge(step.number);
+    context.reached(freeze ? 'sandbox-paused' : 'sandbox-woken');
+    this.frozen = freeze;
+    if (freeze && this.live?.phase === 'paused') this.toReclaim = 'memory';
   }
 
-  private close(): void {
-    this.guest = null;
-    // Calls to the backend for one sandbox must not overlap. `start` comes back here when it is done.
-    if (this.closing || this.connecting) return;
-    this.closing = true;
-    const cleanUp = async (): Promise<void> => {
-      await persist(this.context, 'destroy a sandbox', () => this.backend.destroy(this.id));
-      await this.parent.cleanedUp(this);
-      this.cleaned = true;
-      this.folded([]);
-    };
-    detach(this.context, 'clean up a sandbox', cleanUp());
+  private async cleanUp(): Promise<void> {
+    await persist(this.context, 'destroy a sandbox', () =>
+      this.backend.destroy(this.id).catch((error: unknown) => Promise.reject(new Error(messageOf(error)))),
+    );
+    await this.parent.cleanedUp(this);
+    this.cleaned = true;
   }
 }

@@ -99,6 +99,20 @@ export class Copy {
     return true;
   }
 
+  /**
+   * Folds an entry from a scan of the shard, for a caller that has this copy to itself and skips none. False if the
+   * scan began too late for this journal, or the entry is bad: then the copy is of no use.
+   */
+  feed(stored: Stored): boolean {
+    try {
+      const fresh = this.head === 0;
+      this.fold(stored);
+      return !fresh || this.state?.info.attempt === 1;
+    } catch {
+      return false;
+    }
+  }
+
   /** Fetches an event that the state only knows the place of. */
   async eventAt<T extends SandboxEvent['type']>(
     sequence: number,

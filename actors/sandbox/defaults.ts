@@ -19,6 +19,9 @@ export function specOf(options: SandboxOptions, image: ResolvedImage): SandboxSp
     shellInit: options.shellInit ?? '',
     idleTimeoutMs: options.idleTimeoutMs ?? DEFAULTS.idleTimeoutMs,
     lifetimeMs: options.lifetimeMs ?? DEFAULTS.lifetimeMs,
+    priority: options.priority ?? DEFAULTS.priority,
+    pauseAfterMs: options.pauseAfterMs ?? null,
+    pausedTimeoutMs: options.pausedTimeoutMs ?? DEFAULTS.pausedTimeoutMs,
   };
 }
 

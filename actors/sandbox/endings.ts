@@ -45,6 +45,13 @@ export const idledOut: Ending = ending('expired', (name, { spec }) =>
   ),
 );
 
+export const leftPaused: Ending = ending('expired', (name, { spec }) =>
+  errorData(
+    'expired',
+    `Sandbox ${name} was paused for ${spec.pausedTimeoutMs} ms. Raise pausedTimeoutMs. ${RESTART}`,
+  ),
+);
+
 /** A command that is still running has used the time up, and must gain nothing by that. */
 export const outlived: Ending = ending('expired', (name, state) =>
   errorData('expired', `Sandbox ${name} reached its lifetimeMs of ${state.spec.lifetimeMs}. ${RESTART}`, {

@@ -1,4 +1,5 @@
-import { idledOut, outlived, type Ending } from './endings.js';
+import type { SandboxEvent } from '../protocol/events.js';
+import { idledOut, leftPaused, outlived } from './endings.js';
 import { isBusy, type SandboxState } from './state.js';
 
 /** A stretch of wall time in which the node could not serve. */
@@ -11,17 +12,31 @@ function servedMs(fromMs: number, toMs: number, outages: readonly Outage[]): num
 }
 
 /**
- * The ending that is due at `nowMs`, if any. Our own outages count toward neither limit.
+ * The ending or the pause that is due at `nowMs`, if any. Our own outages count toward no limit.
  * `touchedAtMs` is when a caller last asked about the sandbox without adding to its journal.
  */
-export function dueEnding(
+export function dueEvent(
   state: SandboxState,
   nowMs: number,
   touchedAtMs: number,
   outages: readonly Outage[],
-): Ending | null {
-  if (state.phase !== 'running') return null;
-  if (servedMs(state.info.createdAtMs, nowMs, outages) >= state.spec.lifetimeMs) return outlived;
+): SandboxEvent | null {
+  const { spec, rest } = state;
+  if (state.phase === 'paused') {
+    return servedMs(rest.pausedAtMs ?? nowMs, nowMs, outages) >= spec.pausedTimeoutMs
+      ? leftPaused(state)
+      : null;
+  }
+  if (state.phase !== 'running' || rest.hold) return null;
+  if (servedMs(state.info.createdAtMs, nowMs, outages) - rest.stoppedMs >= spec.lifetimeMs)
+    return outlived(state);
+  if (isBusy(state)) return null;
   const idleMs = servedMs(Math.max(state.activeAtMs, touchedAtMs), nowMs, outages);
-  return idleMs >= state.spec.idleTimeoutMs && !isBusy(state) ? idledOut : null;
+  if (idleMs >= spec.idleTimeoutMs) return idledOut(state);
+  if (idleMs < (spec.pauseAfterMs ?? Infinity)) return null;
+  return {
+    type: 'paused',
+    reason: `it was idle for its pauseAfterMs of ${spec.pauseAfterMs}`,
+    requestId: null,
+  };
 }

@@ -28,6 +28,9 @@ export function initialInfo(event: Created, atMs: number): SandboxInfo {
 
 export function evolveInfo(info: SandboxInfo, event: SandboxEvent, atMs: number): SandboxInfo {
   switch (event.type) {
+    case 'paused':
+      return { ...info, status: 'paused' };
+    case 'woken':
     case 'ready':
       return { ...info, status: 'running' };
     case 'opened':

@@ -1,7 +1,7 @@
 import { createMachine, transition } from 'xstate';
 import type { SandboxEvent } from '../protocol/events.js';
 
-export type Phase = 'creating' | 'running' | 'ended';
+export type Phase = 'creating' | 'running' | 'paused' | 'ended';
 
 /** Which events may follow which, within one attempt. `created` starts the machine. */
 export const sandboxMachine = createMachine({
@@ -18,6 +18,21 @@ export const sandboxMachine = createMachine({
         'step-finished': 'running',
         opened: 'running',
         annotated: 'running',
+        reclaimed: 'running',
+        held: 'running',
+        'hold-lifted': 'running',
+        paused: 'paused',
+        ended: 'ended',
+      },
+    },
+    paused: {
+      on: {
+        woken: 'running',
+        // A command may end just before it is frozen.
+        'step-finished': 'paused',
+        opened: 'paused',
+        annotated: 'paused',
+        paused: 'paused',
         ended: 'ended',
       },
     },
@@ -39,6 +54,7 @@ function transitionsFrom(phase: Phase): Map<string, Phase> {
 const TRANSITIONS: Record<Phase, Map<string, Phase>> = {
   creating: transitionsFrom('creating'),
   running: transitionsFrom('running'),
+  paused: transitionsFrom('paused'),
   ended: transitionsFrom('ended'),
 };
 

@@ -1,7 +1,7 @@
 import t from 'tap';
 import { accepted, created, finished, given, ready } from '../testing/given.js';
 import { stopped } from './endings.js';
-import { dueEnding } from './expiry.js';
+import { dueEvent } from './expiry.js';
 
 t.test('histories that cannot have happened are refused', async (t) => {
   t.throws(() => given(ready), /before "created"/);
@@ -15,7 +15,7 @@ t.test('histories that cannot have happened are refused', async (t) => {
 
 const timed = created({ options: { idleTimeoutMs: 100, lifetimeMs: 1000 } });
 const due = (state, nowMs, outages = [], touchedAtMs = 0) =>
-  dueEnding(state, nowMs, touchedAtMs, outages)?.(state).error ?? null;
+  dueEvent(state, nowMs, touchedAtMs, outages)?.error ?? null;
 
 t.test('idle time counts from the last step, or the last look', async (t) => {
   const state = given(timed, ready, accepted(1), 50, finished(1));

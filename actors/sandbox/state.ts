@@ -7,6 +7,7 @@ import type { SandboxOptions, SandboxSpec } from '../protocol/options.js';
 import type { StepResult } from '../protocol/results.js';
 import { evolveInfo, initialInfo } from './info.js';
 import { nextPhase, type Phase } from './machine.js';
+import { evolveRest, UNDISTURBED, type Rest } from './rest.js';
 
 /** The latest attempt under one name. Where each step's events are is in a StepTable beside it. */
 export interface SandboxState {
@@ -29,6 +30,7 @@ export interface SandboxState {
   readonly activeAtMs: number;
   /** What its steps hold, in blobs and inline. */
   readonly storedBytes: number;
+  readonly rest: Rest;
 }
 
 const NONE: readonly never[] = Object.freeze([]);
@@ -52,6 +54,7 @@ function begin(before: SandboxState | null, event: Created, atMs: number): Sandb
     open: NONE,
     activeAtMs: atMs,
     storedBytes: 0,
+    rest: UNDISTURBED,
   };
 }
 
@@ -94,6 +97,7 @@ export function evolve(state: SandboxState | null, event: SandboxEvent, atMs: nu
         info,
         positions: event.position ?? state.positions,
         open: state.open.concat(event),
+        rest: state.rest.reclaimed ? { ...state.rest, reclaimed: null } : state.rest,
         activeAtMs: atMs,
         storedBytes: state.storedBytes + EVENT_BYTES + commandBytes + sizeOf(inputOf(event.action)),
       };
@@ -108,6 +112,13 @@ export function evolve(state: SandboxState | null, event: SandboxEvent, atMs: nu
         storedBytes: state.storedBytes + EVENT_BYTES + resultBytes(event.result),
       };
     }
+    case 'paused':
+    case 'reclaimed':
+    case 'held':
+      return { ...state, phase, info, rest: evolveRest(state.rest, event, atMs) };
+    case 'woken':
+    case 'hold-lifted':
+      return { ...state, phase, info, rest: evolveRest(state.rest, event, atMs), activeAtMs: atMs };
     case 'annotated':
       return { ...state, info };
     case 'ended':

@@ -1,22 +1,13 @@
 // Requests about a sandbox that are not steps.
-import pLimit from 'p-limit';
-import { ask, type PeerOperations } from '../cluster/ask.js';
 import { purgeBefore } from '../cluster/retention.js';
-import { NoReply } from '../ports/bus.js';
-import { sleep } from '../ports/world.js';
-import type { Replies } from '../protocol/operations.js';
-import { projectOf } from '../protocol/subjects.js';
 import { detach, within } from '../runtime/patience.js';
 import { decideAnnotate } from '../sandbox/decide-annotate.js';
+import { askedBy, decidePause, decideWake } from '../sandbox/decide-rest.js';
 import { addressed, requireRunning } from '../sandbox/decide-step.js';
 import * as endings from '../sandbox/endings.js';
 import { hasLabels } from '../sandbox/info.js';
-import { SANDBOXES_AT_ONCE } from '../supervisor/supervisor.js';
 import { commitTo, type Target } from './directory.js';
-import { LINGER_MS, type Handler, type Parts } from './parts.js';
-
-/** Slows a caller that has to ask again because of a node that is away. */
-const PACE_MS = 250;
+import { LINGER_MS, type Handler } from './parts.js';
 
 const cleanedUp = ({ actor }: Target): Promise<void> | undefined =>
   actor?.until(LINGER_MS, () => actor.cleaned);
@@ -86,41 +77,31 @@ export const fault: Handler<'fault'> = async ({ context, directory }, project, r
   return { sandbox: addressed(target.copy.state, request).info };
 };
 
-/** Stops this node's share. What does not fit in the time is left for the next request. */
-export async function stopMatchingHere(
-  { context, supervisor }: Parts,
-  { project, labels, caller }: PeerOperations['stop-matching']['request'],
-): Promise<Replies['stop-matching']> {
-  const unlisted = supervisor.unlistedCount;
-  const matching = supervisor
-    .liveActors()
-    .filter(({ copy, live }) => live && projectOf(copy.key) === project && hasLabels(live.info, labels));
-  const limit = pLimit(SANDBOXES_AT_ONCE);
-  const all = limit.map(matching, (actor) => actor.end(endings.stopped(caller)));
-  await within(context.clock, LINGER_MS / 2, all);
-  limit.clearQueue();
-  const stopped = matching.filter((actor) => !actor.live).length;
-  return { stopped, remaining: matching.length - stopped + unlisted };
-}
+const settled = async ({ actor }: Target): Promise<boolean> => {
+  await actor?.until(LINGER_MS, () => actor.settled);
+  return actor?.settled ?? true;
+};
 
-export const stopMatching: Handler<'stop-matching'> = async (parts, project, { labels, caller }) => {
-  const { context, peers, watch } = parts;
-  const request = { project, labels, caller };
-  await watch.readRoster();
-  const shares = await Promise.all([
-    stopMatchingHere(parts, request),
-    ...peers.all.map(({ node }) =>
-      ask(context, node, 'stop-matching', request).catch((error: unknown) => {
-        // A node that is away may have some, until it is back or its sandboxes are lost.
-        if (error instanceof NoReply) return { stopped: 0, remaining: 1 };
-        throw error;
-      }),
-    ),
-  ]);
-  const total = (field: 'stopped' | 'remaining'): number =>
-    shares.reduce((sum, share) => sum + share[field], 0);
-  if (total('remaining') > 0 && total('stopped') === 0) await sleep(context.clock, PACE_MS);
-  return { stopped: total('stopped'), remaining: total('remaining') };
+export const pause: Handler<'pause'> = async ({ directory }, project, request) => {
+  const target = await directory.locateAttempt(project, request);
+  await commitTo(target, (now) => {
+    const state = addressed(now, request);
+    if (state.phase === 'creating') requireRunning(state);
+    return decidePause(state, request.requestId, askedBy(request.caller));
+  });
+  return {
+    settled: await settled(target),
+    sandbox: addressed(target.copy.state, { name: request.name }).info,
+  };
+};
+
+export const wake: Handler<'wake'> = async ({ directory }, project, request) => {
+  const target = await directory.locateAttempt(project, request);
+  await commitTo(target, (state) => decideWake(addressed(state, request), askedBy(request.caller)));
+  return {
+    settled: await settled(target),
+    sandbox: addressed(target.copy.state, { name: request.name }).info,
+  };
 };
 
 export const drain: Handler<'drain'> = async ({ context, supervisor }, _project, request) => {

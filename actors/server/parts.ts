@@ -5,6 +5,7 @@ import type { StoreGauge } from '../cluster/store-gauge.js';
 import type { Watch } from '../cluster/watch.js';
 import type { Operation, Replies, Request } from '../protocol/operations.js';
 import type { Context } from '../runtime/context.js';
+import type { Reclaimer } from '../supervisor/reclaimer.js';
 import type { Supervisor } from '../supervisor/supervisor.js';
 import type { Directory } from './directory.js';
 
@@ -12,6 +13,7 @@ import type { Directory } from './directory.js';
 export interface Parts {
   readonly context: Context;
   readonly supervisor: Supervisor;
+  readonly reclaimer: Reclaimer;
   readonly directory: Directory;
   readonly placement: Placement;
   readonly peers: Peers;

@@ -1,19 +1,20 @@
-import { z } from 'zod';
-import type { PeerOperations } from '../cluster/ask.js';
+import { matching, type PeerOperations } from '../cluster/ask.js';
 import type { BusMessage } from '../ports/bus.js';
 import { check } from '../protocol/check.js';
 import { decode, encode } from '../protocol/codec.js';
 import { errorData, failure, messageOf, RollboxError } from '../protocol/errors.js';
-import * as field from '../protocol/fields.js';
+
 import { LIMITS } from '../protocol/limits.js';
 import { REQUESTS, type Operation, type Reply } from '../protocol/operations.js';
 import * as subjects from '../protocol/subjects.js';
-import { creation } from '../supervisor/supervisor.js';
-import { annotate, drain, fault, find, remove, stop, stopMatching, stopMatchingHere } from './lifecycle.js';
+import { creation } from '../supervisor/creation.js';
+import { annotate, drain, fault, find, pause, remove, stop, wake } from './lifecycle.js';
+import { actHere, pauseMatching, stopMatching, wakeMatching } from './matching.js';
 import { open } from './open.js';
 import type { Handler, Parts } from './parts.js';
 import { history, list, status } from './queries.js';
 import { step, wait } from './steps.js';
+import { usage } from './usage.js';
 import { blobGet, blobPut, output, terminal } from './streams.js';
 
 /** Requests that one node holds at once, long polls included. */
@@ -32,14 +33,17 @@ const HANDLERS: { readonly [O in Operation]: Handler<O> } = {
   annotate,
   history,
   list,
+  pause,
+  wake,
   'stop-matching': stopMatching,
+  'pause-matching': pauseMatching,
+  'wake-matching': wakeMatching,
+  usage,
   delete: remove,
   status,
   drain,
   fault,
 };
-
-const stopping = z.strictObject({ project: field.id, labels: field.labels, caller: z.string().nullish() });
 
 function bodyOf(data: Uint8Array): unknown {
   if (data.length > LIMITS.requestBytes) {
@@ -66,7 +70,7 @@ function handleCaller(parts: Parts, project: string, name: string, data: Uint8Ar
 
 async function handlePeer(parts: Parts, name: string, data: Uint8Array): Promise<unknown> {
   const operation = name as keyof PeerOperations;
-  if (operation === 'stop-matching') return stopMatchingHere(parts, check(stopping, bodyOf(data), operation));
+  if (operation === 'matching') return actHere(parts, check(matching, bodyOf(data), operation));
   if (operation !== 'create')
     throw failure('unsupported', `This node has no operation ${JSON.stringify(name)}.`);
   const outcome = await parts.supervisor.create(check(creation, bodyOf(data), operation));

@@ -3,6 +3,7 @@ import { failure, hasCode } from '../protocol/errors.js';
 import type { Payload } from '../protocol/fields.js';
 import type { StepProgress } from '../protocol/operations.js';
 import type { StepEnd } from '../protocol/results.js';
+import { beforeStep, decideWake } from '../sandbox/decide-rest.js';
 import { addressed, decideStep, requireSame } from '../sandbox/decide-step.js';
 import { cutShort } from '../sandbox/endings.js';
 import { openStep, type SandboxState } from '../sandbox/state.js';
@@ -44,11 +45,19 @@ export async function endOf(
   return error ? { error } : { result };
 }
 
+/** Wakes a paused sandbox for a caller that needs step `number` to go on. */
+export function wakeFor({ actor }: Target, number: number): Promise<void> | undefined {
+  if (actor?.live?.phase !== 'paused') return undefined;
+  return actor.commit((state) =>
+    openStep(state, number) ? decideWake(state, `a caller needed step ${number}`) : [],
+  );
+}
+
 function progress(number: number, replayed: boolean, end: StepEnd | null): StepProgress {
   return end ? { status: 'done', number, replayed, ...end } : { status: 'running', number, replayed };
 }
 
-export const step: Handler<'step'> = async ({ context, directory, gauge }, project, request) => {
+export const step: Handler<'step'> = async ({ context, directory, gauge, reclaimer }, project, request) => {
   const target = await directory.locateAttempt(project, request);
   const { copy, actor } = target;
   let known: number | null = null;
@@ -62,7 +71,9 @@ export const step: Handler<'step'> = async ({ context, directory, gauge }, proje
       gauge.requireRoomFor('steps');
       const input = request.value ?? inputOf(request.action);
       if (input && !(input instanceof Uint8Array)) actor?.uploads.require(input);
-      return events;
+      const before = beforeStep(state, request.action, reclaimer.shortage());
+      if (before.at(-1)?.type === 'held') context.reached('step-held');
+      return [...before, ...events];
     });
   } catch (error) {
     if (hasCode(error, 'superseded')) context.reached('worker-fenced');
@@ -89,6 +100,8 @@ export const step: Handler<'step'> = async ({ context, directory, gauge }, proje
       request.token == null
         ? recorded.caller !== (request.caller ?? '')
         : request.token !== state.token || number <= state.stepsBeforeToken;
+    // Only a new worker's joining wakes. The worker that paused the sandbox may itself still be waiting for this step.
+    if (replayed) await wakeFor(target, number);
   }
   return progress(number, replayed, await endOf(target, request, number, request.waitMs ?? DEFAULT_WAIT_MS));
 };
@@ -97,6 +110,7 @@ export const wait: Handler<'wait'> = async ({ directory }, project, request) => 
   const target = await directory.locateAttempt(project, request);
   const state = addressed(target.copy.state, request);
   requireStep(state, request.step);
+  if (request.wake) await wakeFor(target, request.step);
   const end = await endOf(target, request, request.step, request.waitMs ?? DEFAULT_WAIT_MS);
   return progress(request.step, request.step <= state.stepsBeforeToken, end);
 };

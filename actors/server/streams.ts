@@ -8,7 +8,7 @@ import { addressed, requireBudget, requireRunning } from '../sandbox/decide-step
 import { openStep } from '../sandbox/state.js';
 import { moved, type Target } from './directory.js';
 import { DEFAULT_WAIT_MS, type Handler } from './parts.js';
-import { endOf, requireStep } from './steps.js';
+import { endOf, requireStep, wakeFor } from './steps.js';
 
 /** When the guest answers early with nothing, the step is ending or bytes are held back. This paces the caller. */
 const PACE_MS = 50;
@@ -62,6 +62,7 @@ export const terminal: Handler<'terminal'> = async ({ directory }, project, requ
   // Keys that come after the terminal has closed go nowhere, as on a real one.
   if (!opened) return { offset: offset + data.length };
   if (opened.action.kind !== 'terminal') throw failure('invalid', `Step ${step} is not a terminal.`);
+  if (data.length > 0) await wakeFor(target, step);
   return withGuest(target, async (guest) => {
     if (size) await guest.resize(step, size);
     return { offset: await guest.type(step, offset, data) };

@@ -1,7 +1,11 @@
 import type { NodeReport } from '../protocol/info.js';
 import type { BackendKind } from '../protocol/options.js';
 
-/** 'busy' passes as soon as some sandboxes have started. */
+export function defaultHeadroomMb(memoryTotalMb: number): number {
+  return Math.max(256, Math.round(memoryTotalMb / 16));
+}
+
+/** 'busy' passes as soon as some sandboxes have started, or have turned out small. */
 export type Obstacle = 'closed' | 'no-backend' | 'full' | 'busy';
 
 /**
@@ -13,5 +17,9 @@ export function obstacleTo(report: NodeReport, backend: BackendKind, unreported 
   if (report.state !== 'serving') return 'closed';
   if (report.sandboxes + unreported >= report.sandboxesMax) return 'full';
   if (report.memoryAvailableMb < report.memoryHeadroomMb) return 'full';
+  if (report.memoryAskedMb >= (report.memoryAskedMaxMb ?? Infinity)) return 'full';
+  if (report.cpusAsked >= (report.cpusAskedMax ?? Infinity)) return 'full';
+  const promisedMb = (report.growing + unreported) * report.growthMb;
+  if (report.memoryAvailableMb - promisedMb < report.memoryHeadroomMb) return 'busy';
   return report.starting + unreported >= report.startingMax ? 'busy' : null;
 }

@@ -1,12 +1,12 @@
 import pLimit from 'p-limit';
-import { z } from 'zod';
+
 import type { Backend } from '../ports/backend.js';
 import { sleep } from '../ports/world.js';
-import type { Created } from '../protocol/events.js';
-import * as field from '../protocol/fields.js';
+import type { Created, JournalEvent, Reclaimable } from '../protocol/events.js';
+
 import type { NodeReport } from '../protocol/info.js';
 import { DEFAULTS } from '../protocol/limits.js';
-import { sandboxOptions, type BackendKind } from '../protocol/options.js';
+import type { BackendKind, SandboxSpec } from '../protocol/options.js';
 import { sandboxKey, type JournalKey } from '../protocol/subjects.js';
 import { SandboxActor, type Parent } from '../runtime/actor.js';
 import type { Context } from '../runtime/context.js';
@@ -14,64 +14,60 @@ import { Copy } from '../runtime/copy.js';
 import { detach, persist } from '../runtime/patience.js';
 import { specOf } from '../sandbox/defaults.js';
 import { lost, type Ending } from '../sandbox/endings.js';
-import { obstacleTo } from './admission.js';
+import type { SandboxState } from '../sandbox/state.js';
+import { defaultHeadroomMb, obstacleTo } from './admission.js';
+import type { Creation, CreationOutcome } from './creation.js';
+import { Growth } from './growth.js';
 import { Membership } from './membership.js';
+import { Recovery, SANDBOXES_AT_ONCE } from './recovery.js';
 import { settle } from './settle.js';
+import { RunningTally } from './tally.js';
 
-/** Journals that are replayed, or ended, at once. */
-export const SANDBOXES_AT_ONCE = 32;
 const POLL_MS = 50;
-
-export const creation = z.strictObject({
-  project: field.id,
-  name: field.name,
-  token: field.id,
-  caller: z.string(),
-  options: sandboxOptions,
-  labels: field.labels,
-  secretNames: z.array(z.string()),
-  /** The head of the name's journal when the creation was decided. If it has moved, the decision is void. */
-  head: field.count,
-});
-export type Creation = z.infer<typeof creation>;
-
-/** 'refused': try another node. 'raced': the name's journal has changed, so decide again. */
-export type CreationOutcome = 'created' | 'refused' | 'raced';
 
 /** Answers for the sandboxes of one node: admitted, created, run, ended, cleaned up, released. */
 export class Supervisor implements Parent {
   readonly membership: Membership;
+  readonly growth: Growth;
+  readonly tally = new RunningTally();
+  /** Running sandboxes whose steps are held back. */
+  readonly held = new Set<SandboxActor>();
   /** Called when the node may have room again. */
   onRoom: () => void = () => {};
   /** The latest actor of each name, until it has cleaned up. */
   private readonly actors = new Map<JournalKey, SandboxActor>();
-  /** Members from before this daemon whose journals are not replayed yet. */
-  private readonly unrecovered = new Map<JournalKey, { ids: string[]; done: Promise<void> | null }>();
+  private recovery: Recovery | null = null;
   private readonly starting = new Set<SandboxActor>();
   private readonly backendKinds: readonly BackendKind[];
   /** Creations that have no actor yet. */
   private admitting = 0;
-  /** Actors that have not cleaned up. */
-  private holding = 0;
-  private recovering = true;
+  /** Actors that have not cleaned up, and what each asked for. */
+  private readonly holding = new Map<SandboxActor, SandboxSpec>();
+  /** Ended members of an earlier daemon that are being cleaned up. */
+  private removing = 0;
+  private readonly asked = { cpus: 0, memoryMb: 0 };
   private surrendering = false;
   private leaving = false;
 
   constructor(private readonly context: Context) {
     this.membership = new Membership(context);
+    this.growth = new Growth(context, this.actors);
     this.backendKinds = context.backends.map((backend) => backend.kind);
   }
 
   /** Resolves once requests can be served. The sandboxes come back meanwhile, those that are asked for first. */
   async start(): Promise<void> {
-    const { membership } = this;
+    const { context, membership } = this;
     await membership.open();
-    for (const [id, key] of membership.roll.members) {
-      this.unrecovered.set(key, { ids: [...(this.unrecovered.get(key)?.ids ?? []), id], done: null });
-    }
-    const known = new Set(membership.roll.members.keys());
+    const recovery = new Recovery(context, membership.roll.members, (copy, id) => this.resume(copy, id));
+    this.recovery = recovery;
     membership.onFenced = () => detach(this.context, 'give up after a fence', this.surrender());
-    detach(this.context, 'recover', this.recoverAll(known));
+    const recovered = (): void => {
+      this.recovery = null;
+      context.logger.info({ sandboxes: this.holding.size }, 'recovered');
+      this.onRoom();
+    };
+    detach(context, 'recover', recovery.all().then(recovered));
     if (membership.roll.fenced) membership.onFenced();
   }
 
@@ -79,27 +75,35 @@ export class Supervisor implements Parent {
     const { node, boot, settings, host } = this.context;
     const { roll } = this.membership;
     const closed = roll.draining || this.leaving ? 'draining' : 'serving';
+    const measure = host.measure();
+    const times = (ratio: number | null, total: number): number | null => ratio && ratio * total;
     return {
       node,
       boot,
-      state: this.recovering || this.surrendering ? 'recovering' : closed,
+      state: this.recovery || this.surrendering ? 'recovering' : closed,
       backends: this.backendKinds,
       sandboxes: this.sandboxCount,
       sandboxesMax: settings.sandboxesMax,
       starting: this.admitting + this.starting.size,
       startingMax: settings.startingMax,
-      memoryHeadroomMb: settings.memoryHeadroomMb,
-      ...host.measure(),
+      memoryHeadroomMb: settings.memoryHeadroomMb ?? defaultHeadroomMb(measure.memoryTotalMb),
+      growing: this.admitting + this.growth.count,
+      growthMb: this.growth.eachMb,
+      memoryAskedMb: this.asked.memoryMb,
+      memoryAskedMaxMb: times(settings.memoryOvercommit, measure.memoryTotalMb),
+      cpusAsked: Math.round(this.asked.cpus * 100) / 100,
+      cpusAskedMax: times(settings.cpuOvercommit, measure.cpus),
+      ...measure,
     };
   }
 
   get sandboxCount(): number {
-    return this.holding + this.admitting + this.unrecovered.size;
+    return this.holding.size + this.removing + this.admitting + this.unlistedCount;
   }
 
   /** Sandboxes that this node answers for, and that `liveActors` cannot list yet. */
   get unlistedCount(): number {
-    return this.unrecovered.size;
+    return this.recovery?.left ?? 0;
   }
 
   liveActors(): SandboxActor[] {
@@ -108,9 +112,7 @@ export class Supervisor implements Parent {
 
   /** The actor of a name, live or still cleaning up. */
   actorOf(key: JournalKey): SandboxActor | undefined | Promise<SandboxActor | undefined> {
-    return this.unrecovered.has(key)
-      ? this.recover(key).then(() => this.actors.get(key))
-      : this.actors.get(key);
+    return this.recovery?.of(key)?.then(() => this.actors.get(key)) ?? this.actors.get(key);
   }
 
   async create(request: Creation): Promise<CreationOutcome> {
@@ -119,7 +121,12 @@ export class Supervisor implements Parent {
       this.context.reached('admission-refused');
       return 'refused';
     }
+    const demand = {
+      cpus: request.options.cpus ?? DEFAULTS.cpus,
+      memoryMb: request.options.memoryMb ?? DEFAULTS.memoryMb,
+    };
     this.admitting++;
+    this.ask(demand, 1);
     let outcome: CreationOutcome = 'refused';
     try {
       outcome = await this.admit(request, this.backendOf(kind) as Backend);
@@ -127,6 +134,7 @@ export class Supervisor implements Parent {
       return outcome;
     } finally {
       this.admitting--;
+      this.ask(demand, -1);
       if (outcome === 'raced') this.onRoom();
     }
   }
@@ -161,14 +169,36 @@ export class Supervisor implements Parent {
     if (this.starting.delete(actor)) this.onRoom();
   }
 
+  noted(actor: SandboxActor, events: readonly JournalEvent[]): void {
+    for (const event of events) this.tally.count(event);
+    const { live } = actor;
+    if (live?.phase === 'running' && live.rest.hold) this.held.add(actor);
+    else this.held.delete(actor);
+  }
+
+  gaveBack(what: Reclaimable, sizeMb: number): void {
+    this.tally.reclaimedMb[what] += sizeMb;
+    this.onRoom();
+  }
+
   async cleanedUp(actor: SandboxActor): Promise<void> {
     await this.membership.record({ type: 'released', id: actor.id });
     this.forget(actor);
   }
 
+  private ask({ cpus, memoryMb }: Pick<SandboxSpec, 'cpus' | 'memoryMb'>, sign: 1 | -1): void {
+    this.asked.cpus += sign * cpus;
+    this.asked.memoryMb += sign * memoryMb;
+  }
+
   private forget(actor: SandboxActor): void {
+    const spec = this.holding.get(actor);
+    if (!spec) return;
     if (this.actors.get(actor.copy.key) === actor) this.actors.delete(actor.copy.key);
-    this.holding--;
+    this.holding.delete(actor);
+    this.held.delete(actor);
+    this.growth.remove(actor);
+    this.ask(spec, -1);
     this.onRoom();
   }
 
@@ -178,7 +208,7 @@ export class Supervisor implements Parent {
       await actor.end(how);
     } catch (err) {
       this.context.logger.error({ err, sandbox: actor.id }, 'left a sandbox untouched');
-      if (this.actors.get(actor.copy.key) === actor) this.forget(actor);
+      this.forget(actor);
     }
   }
 
@@ -204,6 +234,7 @@ export class Supervisor implements Parent {
       await this.membership.record({ type: 'released', id });
       return 'raced';
     }
+    this.tally.count(created);
     this.run(copy, backend, false);
     return 'created';
   }
@@ -215,60 +246,30 @@ export class Supervisor implements Parent {
     if (displaced?.live)
       detach(this.context, 'end an earlier attempt', displaced.end(lost('it was replaced')));
     this.actors.set(copy.key, actor);
-    this.holding++;
-    if (copy.state?.phase === 'creating') this.starting.add(actor);
+    const { spec, phase } = copy.state as SandboxState;
+    this.holding.set(actor, spec);
+    this.ask(spec, 1);
+    if (phase === 'creating') {
+      this.starting.add(actor);
+      this.growth.add(actor);
+    }
+    this.noted(actor, []);
     actor.start(recovered);
   }
 
-  private async recoverAll(known: ReadonlySet<string>): Promise<void> {
+  private async resume(copy: Copy, id: string): Promise<void> {
     const { context } = this;
-    // Nothing is created while recovering, so what no member accounts for was released, and so has ended.
-    for (const backend of context.backends) {
-      for (const id of await persist(context, 'list sandboxes', () => backend.list())) {
-        if (known.has(id)) continue;
-        context.reached('orphan-removed');
-        detach(
-          context,
-          'remove an orphan',
-          persist(context, 'remove an orphan', () => backend.destroy(id)),
-        );
-      }
+    // Shutting out a creation can reveal that it has just landed, and then the sandbox runs after all.
+    if (copy.state?.info.id !== id) await settle(context, copy, id, null);
+    const { state } = copy;
+    if (state?.info.id === id && state.phase !== 'ended') {
+      const backend = this.backendOf(state.spec.backend);
+      if (!backend) throw new Error(`this node has no ${state.spec.backend} backend`);
+      if (!this.membership.roll.fenced) return this.run(copy, backend, true);
+      await settle(context, copy, id, GIVEN_UP);
     }
-    await pLimit(SANDBOXES_AT_ONCE).map([...this.unrecovered.keys()], (key) => this.recover(key));
-    this.recovering = false;
-    context.logger.info({ sandboxes: this.holding }, 'recovered');
-    this.onRoom();
-  }
-
-  private async recover(key: JournalKey): Promise<void> {
-    const entry = this.unrecovered.get(key);
-    if (!entry) return;
-    entry.done ??= this.replay(key, entry.ids)
-      .catch((err: unknown) => this.context.logger.error({ err, key }, 'left a sandbox untouched'))
-      .then(() => void this.unrecovered.delete(key));
-    return entry.done;
-  }
-
-  private async replay(key: JournalKey, ids: readonly string[]): Promise<void> {
-    const { context } = this;
-    const copy = new Copy(context, key);
-    await persist(context, 'replay a sandbox', () => copy.catchUp());
-    for (const id of ids) {
-      // Shutting out a creation can reveal that it has just landed, and then the sandbox runs after all.
-      if (copy.state?.info.id !== id) await settle(context, copy, id, null);
-      const { state } = copy;
-      if (state?.info.id === id && state.phase !== 'ended') {
-        const backend = this.backendOf(state.spec.backend);
-        if (!backend) throw new Error(`this node has no ${state.spec.backend} backend`);
-        if (!this.membership.roll.fenced) {
-          this.run(copy, backend, true);
-          continue;
-        }
-        await settle(context, copy, id, GIVEN_UP);
-      }
-      this.holding++;
-      detach(context, 'remove a sandbox', this.remove(id));
-    }
+    this.removing++;
+    detach(context, 'remove a sandbox', this.remove(id));
   }
 
   private async remove(id: string): Promise<void> {
@@ -276,7 +277,7 @@ export class Supervisor implements Parent {
       await persist(this.context, 'destroy a sandbox', () => backend.destroy(id));
     }
     await this.membership.record({ type: 'released', id });
-    this.holding--;
+    this.removing--;
     this.onRoom();
   }
 

@@ -106,7 +106,12 @@ export class Channel implements Route {
     return { ...(await this.wait(accepted.number, signal)), replayed: accepted.replayed };
   }
 
-  async wait(step: number, signal: AbortSignal | null): Promise<Done> {
+  /** With `wake`, a sandbox that is paused now is woken. One that is paused during the wait stays so. */
+  async wait(step: number, signal: AbortSignal | null, wake = false): Promise<Done> {
+    if (wake) {
+      const progress = await this.ask('wait', { step, waitMs: 0, wake }, signal);
+      if (progress.status === 'done') return progress;
+    }
     for (const poll = new Poll(this.link); ; await poll.again()) {
       const progress = await this.ask('wait', { step, waitMs: poll.waitMs }, signal);
       if (progress.status === 'done') return progress;

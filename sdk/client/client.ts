@@ -5,7 +5,7 @@ import { decode, encode } from '../../actors/protocol/codec.js';
 import { DEFAULTS } from '../../actors/protocol/limits.js';
 import { failure } from '../../actors/protocol/errors.js';
 import * as field from '../../actors/protocol/fields.js';
-import type { SandboxInfo } from '../../actors/protocol/info.js';
+import type { NodeUsage, SandboxInfo } from '../../actors/protocol/info.js';
 import { REQUESTS, type Operation, type Replies, type Request } from '../../actors/protocol/operations.js';
 import { abandonable } from './abort.js';
 import { onlySignal, takeSignal, withOptions } from './arguments.js';
@@ -14,6 +14,7 @@ import { readHistory } from './history.js';
 import { Link, type LinkPorts } from './link.js';
 import { Opener } from './opener.js';
 import { Poll } from './poll.js';
+import { askUntilSettled } from './rest.js';
 import { Sandbox } from './sandbox.js';
 import type {
   ClusterStatus,
@@ -24,6 +25,7 @@ import type {
   ListOptions,
   OpenOptions,
   Selector,
+  UsageOptions,
   WaitOptions,
 } from './types.js';
 
@@ -119,19 +121,33 @@ export class Client {
       await this.#ask('stop', request, signal);
       return { stopped: 1 };
     }
-    const { clock, retryForMs } = this.#link;
-    const poll = new Poll(this.#link);
-    for (let stopped = 0, progressAtMs = clock.monotonicMs(); ;) {
-      const reply = await this.#ask('stop-matching', request, signal);
-      stopped += reply.stopped;
-      if (reply.remaining === 0) return { stopped };
-      if (reply.stopped > 0) progressAtMs = clock.monotonicMs();
-      else if (clock.monotonicMs() - progressAtMs < retryForMs) await abandonable(poll.again(), signal);
-      else {
-        const message = `Stopped ${stopped} sandboxes, but not all could be reached. Check "rollbox status", then call again.`;
-        throw failure('unavailable', message, { details: { stopped, remaining: reply.remaining } });
-      }
+    const replies = await this.#askUntilNoneRemain('stop-matching', request, signal);
+    return { stopped: replies.reduce((sum, reply) => sum + reply.stopped, 0) };
+  }
+
+  /** Freezes and pages out a sandbox, or every live one with the labels, and stops their clocks. Any step wakes one. */
+  async pause(selector: Selector, options?: WaitOptions): Promise<{ paused: number }> {
+    const signal = onlySignal(options, 'pause');
+    const { caller, random } = this.#link;
+    const request = { ...checkSelector(selector, 'pause'), caller, requestId: random.id() };
+    if ('name' in request) {
+      const { status } = await askUntilSettled(this.#link, 'pause', request, signal);
+      return { paused: Number(status === 'paused') };
     }
+    const replies = await this.#askUntilNoneRemain('pause-matching', request, signal);
+    return { paused: replies.at(-1)?.paused ?? 0 };
+  }
+
+  /** Wakes without a step, so that background processes and open steps go on. A live name counts as 1. */
+  async wake(selector: Selector, options?: WaitOptions): Promise<{ woken: number }> {
+    const signal = onlySignal(options, 'wake');
+    const request = { ...checkSelector(selector, 'wake'), caller: this.#link.caller };
+    if ('name' in request) {
+      const { status } = await askUntilSettled(this.#link, 'wake', request, signal);
+      return { woken: Number(status === 'running') };
+    }
+    const replies = await this.#askUntilNoneRemain('wake-matching', request, signal);
+    return { woken: replies.reduce((sum, reply) => sum + reply.woken, 0) };
   }
 
   /** Stops the sandboxes if need be, and removes the history of all their attempts. */
@@ -152,22 +168,19 @@ export class Client {
     return this.#ask('status', {}, onlySignal(options, 'status'));
   }
 
+  /** What one node's sandboxes ask for and use, with its `limit` largest. */
+  async usage(node: string, options?: UsageOptions): Promise<NodeUsage> {
+    const [signal, rest] = takeSignal(options, 'usage');
+    return this.#askNode(node, 'usage', check(REQUESTS.usage, rest, 'options of usage'), signal);
+  }
+
   /** Has a node take no new sandboxes. Gives how many it still holds. */
   async drain(node: string, options?: DrainOptions): Promise<{ sandboxes: number }> {
     const [signal, rest] = takeSignal(options, 'drain');
     const { evict, undo } = check(drainOptions, rest, 'options of drain');
     if (evict && undo)
       throw failure('invalid', 'Invalid options of drain: give "evict" or "undo", not both.');
-    check(field.id, node, 'node');
-    const { nodes } = await this.status({ signal });
-    if (!nodes.some((known) => known.node === node)) {
-      throw failure('not-found', `There is no node "${node}". "rollbox status" lists them.`);
-    }
-    const route = { target: node };
-    return abandonable(
-      this.#link.ask('drain', { drain: !undo, evict }, { route, pinned: true, signal }),
-      signal,
-    );
+    return this.#askNode(node, 'drain', { drain: !undo, evict }, signal);
   }
 
   /** Inflicts one of the platform's failures on a sandbox, to test how a trainer masks it. */
@@ -183,6 +196,43 @@ export class Client {
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
+  }
+
+  async #askNode<O extends Operation>(
+    node: string,
+    operation: O,
+    request: Request<O>,
+    signal: AbortSignal | null,
+  ): Promise<Replies[O]> {
+    check(field.id, node, 'node');
+    const { nodes } = await this.status({ signal });
+    if (!nodes.some((known) => known.node === node)) {
+      throw failure('not-found', `There is no node "${node}". "rollbox status" lists them.`);
+    }
+    const route = { target: node };
+    return abandonable(this.#link.ask(operation, request, { route, pinned: true, signal }), signal);
+  }
+
+  async #askUntilNoneRemain<O extends `${'stop' | 'pause' | 'wake'}-matching`>(
+    operation: O,
+    request: unknown,
+    signal: AbortSignal | null,
+  ): Promise<Replies[O][]> {
+    const { clock, retryForMs } = this.#link;
+    const replies: Replies[O][] = [];
+    const poll = new Poll(this.#link);
+    for (let fewest = Infinity, progressAtMs = 0; ; await abandonable(poll.again(), signal)) {
+      const reply = await this.#ask(operation, request, signal);
+      const { remaining } = reply;
+      replies.push(reply);
+      if (remaining === 0) return replies;
+      if (remaining < fewest) [fewest, progressAtMs] = [remaining, clock.monotonicMs()];
+      if (clock.monotonicMs() - progressAtMs >= retryForMs) {
+        const message =
+          'Not all sandboxes with these labels could be reached. Check "rollbox status", then call again.';
+        throw failure('unavailable', message, { details: { remaining } });
+      }
+    }
   }
 
   #ask<O extends Operation>(

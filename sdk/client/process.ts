@@ -57,11 +57,11 @@ export class Process {
     return new Stdin(this.#steps, this.step);
   }
 
-  /** Its result, however often it is asked for. Throws if it could not be started. Not a step. */
+  /** Its result, however often it is asked for. Throws if it could not be started. Not a step, but it wakes. */
   async wait(options?: WaitOptions): Promise<CommandResult> {
     const signal = onlySignal(options, 'wait');
     const result = this.#steps
-      .wait(this.step, signal)
+      .wait(this.step, signal, true)
       .then((end) => commandResult(this.#steps, { ...end, replayed: this.#replayed }, signal));
     return abandonable(result, signal);
   }

@@ -11,6 +11,7 @@ import { readOutput } from './output.js';
 import { outgoing } from './payloads.js';
 import { Process, Terminal } from './process.js';
 import { remember } from './remember.js';
+import { askUntilSettled } from './rest.js';
 import { commandResult } from './results.js';
 import { planStep, Steps, type Plan } from './steps.js';
 import type {
@@ -115,6 +116,24 @@ export class Sandbox {
   /** Kills every process of the sandbox, the persistent shell too. Its files stay. */
   async killProcesses(options?: StepOptions): Promise<void> {
     return this.#steps.perform(planStep('killProcesses', { kind: 'kill-all' }, options));
+  }
+
+  /** Freezes it, pages it out and stops its clocks, a running command's too. Any later step wakes it. Not a step. */
+  async pause(options?: WaitOptions): Promise<SandboxInfo> {
+    const { name, id, token, link } = this.#steps;
+    const request = { name, id, token, caller: link.caller, requestId: link.random.id() };
+    return askUntilSettled(link, 'pause', request, onlySignal(options, 'pause'));
+  }
+
+  /** Wakes it without a step. No harm if it is awake. */
+  async wake(options?: WaitOptions): Promise<SandboxInfo> {
+    const { name, id, token, link } = this.#steps;
+    return askUntilSettled(
+      link,
+      'wake',
+      { name, id, token, caller: link.caller },
+      onlySignal(options, 'wake'),
+    );
   }
 
   /** Ends the sandbox and keeps its history. No harm if it has ended. Not a step. */

@@ -156,3 +156,8 @@ export interface Transferred {
   /** Links and special files in a downloaded folder, which are not copied. Paths in the sandbox. */
   readonly skipped: readonly string[];
 }
+
+export interface UsageOptions extends WaitOptions {
+  /** The most sandboxes to list. Default: 20. */
+  readonly limit?: number | null;
+}

@@ -1,0 +1,43 @@
+import type { Guest } from '../ports/backend.js';
+import { errorData, hasCode, messageOf, RollboxError } from '../protocol/errors.js';
+import type { StepAccepted } from '../protocol/events.js';
+import type { StepEnd } from '../protocol/results.js';
+import { decideFinish } from '../sandbox/decide-step.js';
+import { workOf } from '../sandbox/defaults.js';
+import type { SandboxActor } from './actor.js';
+import type { Context } from './context.js';
+import { Payloads } from './payloads.js';
+import { redactorFor } from './redactor.js';
+import { keepResult } from './results.js';
+
+/** Has the guest run or join one open step, and records its end. */
+export async function perform(
+  context: Context,
+  actor: SandboxActor,
+  guest: Guest,
+  step: StepAccepted,
+): Promise<void> {
+  const payloads = new Payloads(context, actor.copy.key, actor.id);
+  const roomBytes = context.settings.journalBytesMax - (actor.live?.storedBytes ?? 0);
+  let end: StepEnd;
+  try {
+    const work = workOf(step.action, (payload) => payloads.source(payload), roomBytes);
+    const result = await guest.run(step.number, work);
+    if (!actor.live) return;
+    end = { result: await keepResult(result, step.number, payloads, redactorFor(guest.secretValues)) };
+  } catch (err) {
+    if (!actor.live) return;
+    if (hasCode(err, 'lost')) return actor.lose(err.message.replace(/\.$/, ''));
+    if (!(err instanceof RollboxError))
+      context.logger.error({ err, sandbox: actor.id }, 'failed to run a step');
+    const data =
+      err instanceof RollboxError
+        ? err.toJSON()
+        : errorData('internal', `The node failed during this step: ${messageOf(err)}. Mask the rollout.`);
+    // The SDK must not take a recorded error for a refusal that it may retry.
+    const message = redactorFor(guest.secretValues)?.maskText(data.message) ?? data.message;
+    end = { error: { ...data, retryable: false, message } };
+  }
+  await actor.copy.commit((now) => decideFinish(now, actor.id, step.number, end));
+  if (actor.live) guest.acknowledge(step.number);
+}

@@ -1,0 +1,61 @@
+import type { RarePath } from '../ports/world.js';
+import type { SandboxEvent } from '../protocol/events.js';
+import type { Context } from '../runtime/context.js';
+
+import { evicted } from '../sandbox/endings.js';
+import type { SandboxState } from '../sandbox/state.js';
+import { measureAll, type Measured } from './measure.js';
+import { describeShortage, isUnderPressure, planReclaim, type Decision } from './reclaim-policy.js';
+import type { Supervisor } from './supervisor.js';
+
+/** How long a round waits for its decisions to take effect, so that the next measures what they gave. */
+const EFFECT_WAIT_MS = 2000;
+
+const PATHS: Partial<Record<Decision['action'], RarePath>> = {
+  cache: 'cache-dropped',
+  memory: 'memory-paged-out',
+  evict: 'sandbox-evicted',
+};
+
+function eventsFor({ tenant, action, reason }: Decision<Measured>, state: SandboxState): SandboxEvent[] {
+  if (action === 'evict') return [evicted(reason)(state)];
+  if (state.phase !== 'running') return [];
+  if (action === 'lift') return state.rest.hold ? [{ type: 'hold-lifted', reason }] : [];
+  // A step has come since the decision.
+  if (state.activeAtMs !== tenant.state.activeAtMs) return [];
+  return [{ type: 'reclaimed', what: action, reason }];
+}
+
+/** Measures, asks the policy, and journals what it decides. The actors then do it. */
+export class Reclaimer {
+  constructor(
+    private readonly context: Context,
+    private readonly supervisor: Supervisor,
+  ) {}
+
+  /** Why a new step should wait, or null. While any is held the later ones queue behind it. */
+  shortage(): string | null {
+    const report = this.supervisor.report();
+    if (report.memoryAvailableMb < report.memoryHeadroomMb) return describeShortage(report);
+    return this.supervisor.held.size > 0 ? 'earlier steps were waiting for memory' : null;
+  }
+
+  async round(): Promise<void> {
+    const { context, supervisor } = this;
+    if (supervisor.held.size === 0 && !isUnderPressure(supervisor.report())) return;
+    const tenants = await measureAll(supervisor.liveActors().filter((actor) => actor.guest));
+    const memory = { ...supervisor.report(), growthMbMin: context.settings.growthMbMin };
+    const decisions = planReclaim(memory, tenants, context.clock.nowMs());
+    await Promise.all(
+      decisions.map((decision) => {
+        const { actor } = decision.tenant;
+        const path = PATHS[decision.action];
+        if (path) context.reached(path);
+        if (decision.action === 'evict')
+          context.logger.warn({ sandbox: actor.id }, `evicting: ${decision.reason}`);
+        const recorded = actor.commit((state) => eventsFor(decision, state));
+        return recorded.then(() => actor.until(EFFECT_WAIT_MS, () => actor.settled));
+      }),
+    );
+  }
+}
