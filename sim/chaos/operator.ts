@@ -1,3 +1,4 @@
+import { hasCode } from '../../actors/protocol/errors.js';
 import { FAULT_KINDS } from '../../actors/protocol/operations.js';
 import { OPERATOR } from '../judge/journals.js';
 import type { Caller } from '../world/cluster.js';
@@ -26,6 +27,7 @@ export class Operator {
     const { client } = this.caller;
     const act = dice.pick(ACTS);
     stage.fault('operator', `${act} on ${name}`);
+    const absent = callers.mayBeAbsent(name);
     try {
       if (act === 'attach') {
         const box = await client.attach(name);
@@ -44,7 +46,7 @@ export class Operator {
         for (const info of await client.list({ labels: JOB_LABELS })) callers.described(OPERATOR, info);
       }
     } catch (error) {
-      callers.failed(OPERATOR, name, null, error);
+      if (!absent || !hasCode(error, 'not-found')) callers.failed(OPERATOR, name, null, error);
     }
   }
 }

@@ -93,6 +93,7 @@ export function drawPlan(seed: number): Plan {
       hopMs: dice.spread(0.1, 20),
       jitter: dice.pick([1.5, 4, 10]),
       appendBusyMs: 0.07,
+      daemonBusyMs: 0.07,
       storeTimeoutMs: dice.pick([1000, 2000]),
       lateMs: dice.pick([500, 3000, 6000]),
       deadClientMs: beats(2, 20),

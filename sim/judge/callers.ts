@@ -78,6 +78,11 @@ export class CallerJudge {
     );
   }
 
+  /** Whether an answer to a call that is made now may be that there is no such sandbox. */
+  mayBeAbsent(name: string): boolean {
+    return ![...this.court.facts.latest.values()].some(({ created }) => created.name === name);
+  }
+
   /** `id` is the attempt that the caller had open, if any. */
   failed(caller: string, name: string, id: string | null, error: unknown): void {
     const { facts, verdict, transcript } = this.court;
@@ -98,7 +103,6 @@ export class CallerJudge {
     const { facts } = this.court;
     const same = (other?: { code: string; blame: string } | null): boolean =>
       other?.code === error.code && other.blame === error.blame;
-    if (error.code === 'not-found' && attempts.length === 0) return true;
     return own.some(({ created, ended, steps, holder, purged }) => {
       if (same(ended?.error) || steps.some((step) => same(step.finished?.error))) return true;
       if (error.code === 'outcome-unknown') return ended?.reason === 'lost';

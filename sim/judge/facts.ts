@@ -29,6 +29,7 @@ export class Attempt {
   /** When a caller last did something that the journal shows, and how long its node had been out by then. */
   activeAtMs = 0;
   outageMsWhenActive = 0;
+  /** When its last entry was decided, by its writer's clock. */
   writtenAtMs = 0;
   purged = false;
   /** A fault killed its box. */

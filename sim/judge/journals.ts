@@ -12,6 +12,7 @@ import type {
   StepFinished,
 } from '../../actors/protocol/events.js';
 import { shardOf, type JournalKey } from '../../actors/protocol/subjects.js';
+import { EPOCH_MS } from '../world/process.js';
 import type { StoreObserver } from '../world/store.js';
 import type { Court } from './court.js';
 import { Attempt, labelOf } from './facts.js';
@@ -60,7 +61,7 @@ export class JournalJudge implements StoreObserver {
         `Entry ${attempt.counter - 1} of ${attempt.title} says ${entry.counter}.`,
       );
     }
-    attempt.writtenAtMs = this.court.nowMs;
+    attempt.writtenAtMs = entry.atMs - EPOCH_MS;
     this.spans.get(attempt)![1] = sequence;
   }
 
@@ -75,7 +76,7 @@ export class JournalJudge implements StoreObserver {
       this.tokens.delete(key);
       const keptMs = nowMs - attempt.writtenAtMs;
       if (!attempt.ended) verdict.violate('sound-journal', `${attempt.title} is purged while live.`);
-      else if (keptMs < settings.retentionMs - 2 * skewMsMax - this.court.lagMsMax) {
+      else if (keptMs < settings.retentionMs - skewMsMax) {
         if (facts.permitted(attempt.created.name, 'deleted')) continue;
         verdict.violate(
           'sound-journal',
@@ -98,6 +99,7 @@ export class JournalJudge implements StoreObserver {
         .map((value) => (typeof value === 'object' ? JSON.stringify(value) : value))
         .join(' '),
     );
+    if (events.length === 0) return; // It only renews the node's lease.
     this.court.transcript.note(writer, `stores ${key}: ${events.join(', ').slice(0, 400)}`);
   }
 

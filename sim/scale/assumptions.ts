@@ -23,6 +23,11 @@ export const ASSUMPTIONS = {
     what: 'appends that one shard stores a second',
     basis: 'measured with one server, without replication',
   },
+  messagesPerSecondPerNode: {
+    value: 15_000,
+    what: 'requests and answers that one daemon handles a second',
+    basis: 'a guess: as many as one client appends',
+  },
 } as const;
 
 export type AssumedCosts = Readonly<Record<keyof typeof ASSUMPTIONS, number>>;
@@ -36,6 +41,7 @@ export function costsOf(assumed: AssumedCosts): Costs {
     jitter: JITTER,
     hopMs: floorOf(assumed.roundTripMs / 2),
     appendBusyMs: 1000 / assumed.appendsPerSecondPerShard,
+    daemonBusyMs: 1000 / assumed.messagesPerSecondPerNode,
     createMs: floorOf(assumed.createMs),
     createBusyMs: 1000 / assumed.creationsPerSecondPerNode,
     destroyMs: floorOf(assumed.destroyMs),

@@ -51,6 +51,7 @@ const schema = z.strictObject({
       creationsPerSecondPerNode: amount(0.1, 100_000, ASSUMPTIONS.creationsPerSecondPerNode.value),
       destroyMs: amount(0.01, 60_000, ASSUMPTIONS.destroyMs.value),
       roundTripMs: amount(0.01, 500, ASSUMPTIONS.roundTripMs.value),
+      messagesPerSecondPerNode: amount(1000, 10_000_000, ASSUMPTIONS.messagesPerSecondPerNode.value),
       appendsPerSecondPerShard: amount(100, 10_000_000, ASSUMPTIONS.appendsPerSecondPerShard.value),
     })
     .prefault({}),

@@ -82,7 +82,7 @@ function assumptions({ scenario: { costs, workload, cluster } }: ScaleResult): T
         `s between a sandbox's steps, of ${workload.commandSeconds} s each`,
       ),
       given(workload.lifetimeMinutesMean, 'minutes that a rollout lasts on average'),
-      ['Daemons, workers and plain messages cost no CPU time', 'not modelled'],
+      ['Workers, plain messages and reads of the store meet no limit', 'not modelled'],
     ],
   };
 }

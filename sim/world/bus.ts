@@ -112,8 +112,8 @@ export class Broker {
       if (!('pattern' in to) || this.subscriptions.has(to as Subscription)) to.handler(message);
     };
     const delayMs = world.delayMs();
-    to.process.enter(delayMs + (world.strikes('message-reordered') ? world.lateMs() : 0), arrive);
-    if (world.strikes('message-doubled')) to.process.enter(delayMs + world.lateMs(), arrive);
+    to.process.receive(delayMs + (world.strikes('message-reordered') ? world.lateMs() : 0), arrive);
+    if (world.strikes('message-doubled')) to.process.receive(delayMs + world.lateMs(), arrive);
   }
 
   private route(subject: string): Subscription[][] {

@@ -48,7 +48,7 @@ export class Cluster {
 
   startDaemon(machine: Machine): Daemon {
     const { world } = this;
-    const process = new SimProcess(world.scheduler, machine);
+    const process = new SimProcess(world.scheduler, machine, world.costs.daemonBusyMs);
     const daemon: Daemon = { process, node: null };
     this.daemons.set(machine, daemon);
     const ports = {

@@ -112,7 +112,7 @@ export class SimGuest implements Guest {
     const { world } = this.box.machine;
     return new Promise((resolve, reject) => {
       const answer: Answer<T> = (value) => {
-        this.process.enter(world.delayMs(world.costs.guestHopMs), () =>
+        this.process.receive(world.delayMs(world.costs.guestHopMs), () =>
           value instanceof RollboxError ? reject(value) : resolve(value),
         );
       };

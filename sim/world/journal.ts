@@ -88,7 +88,7 @@ export class StoreServer {
           world.observer.note(site.name, `the answer to its ${name} is lost`);
           return timeOut();
         }
-        process.enter(world.delayMs(), answer);
+        process.receive(world.delayMs(), answer);
       });
     });
   }

@@ -1,7 +1,8 @@
 import type { Clock } from '../../actors/ports/world.js';
 import type { Gate, Scheduler, Task } from './scheduler.js';
 
-const EPOCH_MS = Date.UTC(2030, 0, 1);
+/** The wall time at which every run begins. */
+export const EPOCH_MS = Date.UTC(2030, 0, 1);
 
 /** What the processes of one computer share: its wall clock and its link to NATS. */
 export class Site {
@@ -23,11 +24,14 @@ export class SimProcess implements Gate, Clock {
   /** Called once, as the process next writes to the store or a backend: the worst moment for a fault. */
   tripwire: (() => void) | null = null;
   private held: Task[] | null = null;
+  private busyUntilMs = 0;
   private readonly startedAtMs: number;
 
   constructor(
     private readonly scheduler: Scheduler,
     readonly site: Site,
+    /** How long it is busy with each message or answer that it receives. */
+    private readonly busyMs = 0,
   ) {
     this.startedAtMs = scheduler.nowMs;
   }
@@ -54,6 +58,14 @@ export class SimProcess implements Gate, Clock {
 
   enter(delayMs: number, callback: () => void): Task {
     return this.scheduler.after(delayMs, callback, this);
+  }
+
+  /** Like `enter`, but in turn with what else the process receives. */
+  receive(delayMs: number, callback: () => void): void {
+    const { nowMs } = this.scheduler;
+    const queueMs = Math.max(0, this.busyUntilMs - nowMs);
+    this.busyUntilMs = nowMs + queueMs + this.busyMs;
+    this.enter(queueMs + delayMs, callback);
   }
 
   admits(task: Task): boolean {

@@ -1,5 +1,4 @@
 export interface Task {
-  readonly atMs: number;
   readonly order: number;
   /** Set it to null to cancel the task. */
   run: (() => void) | null;
@@ -15,10 +14,6 @@ export interface Gate {
 const TURNS_BETWEEN_BREATHS = 512;
 const BATCH_TASKS_MAX = 64;
 
-function before(one: Task, other: Task): boolean {
-  return one.atMs < other.atMs || (one.atMs === other.atMs && one.order < other.order);
-}
-
 /**
  * Virtual time. Promises stay native, and only tasks settle the ports' ones. Tasks run in the order of
  * (time, insertion), and all the promise callbacks that a turn sets off run before the next turn.
@@ -29,21 +24,24 @@ export class Scheduler {
   /** Tasks due within this long of a turn's first share the turn. Faster, and blurs time by as much. */
   batchMs = 0;
   private readonly heap: Task[] = [];
+  /** When each task of the heap is due. Kept apart, so that sifting seldom has to touch a task. */
+  private readonly times: number[] = [];
   private order = 0;
 
   constructor(private readonly onThrow: (error: unknown) => void) {}
 
   after(delayMs: number, run: () => void, gate: Gate | null = null): Task {
-    const task = { atMs: this.nowMs + (delayMs > 0 ? delayMs : 0), order: this.order++, run, gate };
-    const { heap } = this;
+    const task = { order: this.order++, run, gate };
+    const atMs = this.nowMs + (delayMs > 0 ? delayMs : 0);
+    const { heap, times } = this;
     let at = heap.length;
-    while (at > 0) {
-      const parent = (at - 1) >> 1;
-      if (!before(task, heap[parent]!)) break;
+    for (let parent = (at - 1) >> 1; at > 0 && atMs < times[parent]!; parent = (at - 1) >> 1) {
       heap[at] = heap[parent]!;
+      times[at] = times[parent]!;
       at = parent;
     }
     heap[at] = task;
+    times[at] = atMs;
     return task;
   }
 
@@ -72,13 +70,14 @@ export class Scheduler {
     const limit = this.batchMs > 0 ? BATCH_TASKS_MAX : 1;
     let fired = 0;
     let untilMs = deadlineMs;
-    while (fired < limit && this.heap.length > 0 && this.heap[0]!.atMs <= untilMs) {
+    while (fired < limit && this.heap.length > 0 && this.times[0]! <= untilMs) {
+      const atMs = this.times[0]!;
       const task = this.pop();
       const { run } = task;
       if (!run) continue;
-      this.nowMs = task.atMs;
+      this.nowMs = atMs;
       if (task.gate && !task.gate.admits(task)) continue;
-      if (fired++ === 0) untilMs = Math.min(deadlineMs, task.atMs + this.batchMs);
+      if (fired++ === 0) untilMs = Math.min(deadlineMs, atMs + this.batchMs);
       task.run = null;
       this.tasksRun++;
       try {
@@ -90,20 +89,29 @@ export class Scheduler {
     return fired > 0;
   }
 
+  private before(one: number, other: number): boolean {
+    const { heap, times } = this;
+    return (
+      times[one]! < times[other]! || (times[one] === times[other] && heap[one]!.order < heap[other]!.order)
+    );
+  }
+
   private pop(): Task {
-    const { heap } = this;
+    const { heap, times } = this;
     const first = heap[0]!;
-    const last = heap.pop()!;
-    const size = heap.length;
-    if (size === 0) return first;
+    const last = heap.length - 1;
     let at = 0;
-    for (let child = 1; child < size; child = 2 * at + 1) {
-      if (child + 1 < size && before(heap[child + 1]!, heap[child]!)) child++;
-      if (!before(heap[child]!, last)) break;
+    for (let child = 1; child < last; child = 2 * at + 1) {
+      if (child + 1 < last && this.before(child + 1, child)) child++;
+      if (!this.before(child, last)) break;
       heap[at] = heap[child]!;
+      times[at] = times[child]!;
       at = child;
     }
-    heap[at] = last;
+    heap[at] = heap[last]!;
+    times[at] = times[last]!;
+    heap.pop();
+    times.pop();
     return first;
   }
 }

@@ -22,6 +22,8 @@ export interface Costs {
   readonly jitter: number;
   /** How long one shard is busy with one append. */
   readonly appendBusyMs: number;
+  /** How long a daemon is busy with one message or answer. */
+  readonly daemonBusyMs: number;
   /** How long a call to the store waits for its answer. */
   readonly storeTimeoutMs: number;
   /** The longest that a late message or append is held up. */
