@@ -6,10 +6,11 @@ import { jetstream, jetstreamManager } from '@nats-io/jetstream';
 import { connect } from '@nats-io/transport-node';
 import t from 'tap';
 import { checkServer } from './jetstream/setup.js';
+import { CLUSTER_VERSION_MIN, isAtLeast } from './nats/version.js';
 import { ensureServer } from './server/index.js';
-import { findServerProgram } from './server/process.js';
+import { findServerProgram, versionOf } from './server/process.js';
 import { reasonOf } from './testing/bus-contract.js';
-import { freePorts } from './testing/cluster.js';
+import { freePorts, planCluster } from './testing/cluster.js';
 import { fullStoreLosesNothing } from './testing/full-store.js';
 import { allPages, appendAll, bytes, freshKey, readTexts, text } from './testing/samples.js';
 import { openStore, serverFolder, startServer, until } from './testing/servers.js';
@@ -219,4 +220,15 @@ await t.test('servers that are unsafe in a cluster are refused there only', asyn
     t.doesNotThrow(() => checkServer(version, true, 3));
   t.doesNotThrow(() => checkServer('2.9.10', false, 1));
   t.throws(() => checkServer('2.8.4', false, 1), /too old/);
+});
+
+const systemIsSafe = isAtLeast(await versionOf(findServerProgram()!), CLUSTER_VERSION_MIN);
+const skip = systemIsSafe && 'this system has no nats-server that is unsafe in a cluster';
+await t.test('a real member of an unsafe cluster is refused, even for one replica', { skip }, async (t) => {
+  const [member] = await planCluster(t, findServerProgram()!);
+  await member.start();
+  await t.rejects(openStore(t, member, { replicas: 1 }), {
+    code: 'unsupported',
+    message: /unsafe in a cluster/,
+  });
 });

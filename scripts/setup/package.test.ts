@@ -59,6 +59,15 @@ await t.test('the package works outside the checkout', async (t) => {
     'it has no tests or sources',
   );
 
+  const assets = ['backends', 'sdk', 'sim', 'scripts']
+    .flatMap((folder) => filesUnder(join(CHECKOUT, folder)).map((file) => join(folder, file)))
+    .filter((file) => !/\.ts$|\/testing\/|^scripts\/setup\/|\/\./.test(file));
+  t.same(
+    assets.filter((file) => !shipped.includes(file)),
+    [],
+    'it has every file that is read at run time',
+  );
+
   const bare = new Set(
     shipped
       .filter((file) => /^dist\/(?!sdk\/examples\/).*\.js$/.test(file))
