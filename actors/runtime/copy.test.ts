@@ -55,6 +55,15 @@ t.test('after a conflict it decides again, on what the other wrote', async (t) =
   t.equal(context.messages.length, 3);
 });
 
+t.test('a stale read after a conflict does not make a live sandbox look purged', async (t) => {
+  const { context, copy } = await written(created(), ready);
+  await (await replayed(context)).commit(() => [accepted(1)]);
+  const { read } = context.journal;
+  context.journal.read = async () => ((context.journal.read = read), []);
+  await copy.commit((state) => [annotated({ steps: state.info.stepCount })]);
+  t.same(copy.state.info.annotations, { steps: 1 });
+});
+
 t.test('replay refuses a gap, a repeat, a later format and an unknown event', async (t) => {
   const rewrite = (change) => (messages) =>
     (messages[2].data = encode({ ...decode(messages[2].data), ...change }));

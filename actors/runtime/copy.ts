@@ -9,7 +9,7 @@ import { evolve, type SandboxState } from '../sandbox/state.js';
 import { StepTable } from '../sandbox/step-table.js';
 import type { Context } from './context.js';
 import { appendEntry, decodeEntry, messagesAfter, newEntry, unreadable } from './entries.js';
-import { fromStore, persist } from './patience.js';
+import { backOff, fromStore, persist } from './patience.js';
 
 /** Turns that may wait for one journal before callers are told to come back. */
 const TURNS_MAX = 1024;
@@ -73,7 +73,10 @@ export class Copy {
         if (events.length === 0 || (await this.tryAppend(events))) return;
         const before = this.head;
         await persist(this.context, 'read on after a conflict', () => this.readOn());
-        if (this.head === before) this.forget(0); // Retention has emptied the journal.
+        if (this.head !== before) continue;
+        // Retention never empties a live sandbox's journal, so that read came from a leader that has been deposed.
+        if (this.state && this.state.phase !== 'ended') await backOff(this.context, 3);
+        else this.forget(0);
       }
     });
   }

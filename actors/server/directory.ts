@@ -5,9 +5,10 @@ import type { SandboxActor } from '../runtime/actor.js';
 import type { Context } from '../runtime/context.js';
 import { Copy, type Decide } from '../runtime/copy.js';
 import { decodeEntry, unreadable } from '../runtime/entries.js';
-import { fromStore } from '../runtime/patience.js';
+import { fromStore, within } from '../runtime/patience.js';
 import { decideEnd, lost } from '../sandbox/endings.js';
 import type { Supervisor } from '../supervisor/supervisor.js';
+import { LINGER_MS } from './parts.js';
 
 /** Journals of sandboxes that do not run here, kept so that fast-forwarding replays each only once. */
 const COPIES_MAX = 512;
@@ -85,7 +86,17 @@ export class Directory {
 
   /** For requests that name an attempt. */
   async locateAttempt(project: string, request: { name: string; id?: string | null }): Promise<Target> {
-    const target = await this.locate(this.keyOf(project, request.name), (actor) => actor.id === request.id);
+    const locate = (): Promise<Target> =>
+      this.locate(this.keyOf(project, request.name), (actor) => actor.id === request.id);
+    let target = await locate();
+    if (request.id != null && target.copy.state?.info.id !== request.id) {
+      // This will be a final refusal that blames the caller. A NATS server that is cut off answers reads for some
+      // seconds but takes no write, so read again after one.
+      if (!(await within(this.context.clock, LINGER_MS, this.supervisor.membership.record(null)))) {
+        throw failure('unavailable', 'The node cannot write to its journal. Try again.');
+      }
+      target = await locate();
+    }
     if (target.actor?.id === request.id) target.actor?.touch();
     return target;
   }
