@@ -4,24 +4,27 @@ import type { FileHandle } from 'node:fs/promises';
 import { type Socket, connect } from 'node:net';
 import { availableParallelism } from 'node:os';
 import pLimit from 'p-limit';
-import type { Backend, Guest, Placement } from '../../actors/ports/backend.js';
+import type { Backend, Guest, Host, Placement } from '../../actors/ports/backend.js';
 import type { Logger } from '../../actors/ports/world.js';
 import { failure, hasCode, messageOf } from '../../actors/protocol/errors.js';
+import type { Reclaimable } from '../../actors/protocol/events.js';
+import type { Use } from '../../actors/protocol/info.js';
 import type { ResolvedImage } from '../../actors/protocol/options.js';
-import { type ConnectedGuest, connectGuest } from '../guest/index.js';
+import { connectGuest } from '../guest/index.js';
 import { SandboxCgroups, idsWithCgroups } from '../host/sandbox-cgroups.js';
 import { resolveImage } from '../images/store.js';
 import { CHANNEL, idsWithFolders, removalCommand, sandboxFolder } from './folders.js';
 import { launchInstructions } from './launch.js';
 import { type KillLedger, MemoryVerdicts, NO_KILLS } from './memory-verdict.js';
+import { Overcommit, type Resident } from './overcommit.js';
+import { type ShortageWatch, shortageFile } from './shortage-watch.js';
 import { readState, saveState } from './state.js';
 import { type Site, type Workshop, openWorkshop } from './workshop.js';
 
 /** More at once only makes each slower. The cap keeps the launcher within its table and its open files. */
 const AT_ONCE = Math.min(2 * availableParallelism(), 256);
 
-interface Connection {
-  readonly guest: ConnectedGuest;
+interface Connection extends Resident {
   readonly verdicts: MemoryVerdicts;
 }
 
@@ -30,6 +33,7 @@ export class ContainerBackend implements Backend {
   readonly #connections = new Map<string, Connection>();
   readonly #starting = pLimit(AT_ONCE);
   readonly #removing = pLimit(AT_ONCE);
+  readonly #overcommit: Overcommit;
   #workshop: Promise<Workshop>;
   #closed = false;
 
@@ -39,8 +43,20 @@ export class ContainerBackend implements Backend {
     workshop: Workshop,
     private readonly sandboxes: FileHandle,
     private readonly logger: Logger,
+    readonly host: Host,
+    private readonly watch: ShortageWatch,
   ) {
     this.#workshop = Promise.resolve(workshop);
+    this.#overcommit = new Overcommit({
+      ...{ version: site.tree.version, swapAccounted: workshop.host.swapAccounted, host, logger },
+      residents: this.#connections,
+      run: async (instructions) => (await this.#liveWorkshop()).launcher.run(instructions),
+    });
+    const onError = (err: unknown): void => logger.warn({ err }, 'cannot act on a shortage of memory');
+    watch.start({
+      onError,
+      onNeedsSwap: (needs) => void this.#overcommit.setNodeNeedsSwap(needs).catch(onError),
+    });
   }
 
   resolve(image: string, layers: readonly string[]): Promise<ResolvedImage> {
@@ -49,12 +65,21 @@ export class ContainerBackend implements Backend {
 
   async create(placement: Placement): Promise<Guest> {
     const folder = sandboxFolder(this.site.home, placement.id);
-    const cgroups = new SandboxCgroups(this.site.tree, placement.id);
+    const cgroups = new SandboxCgroups(this.site.tree, placement.id, placement.spec.priority);
     try {
       await this.#starting(async () => {
         const { launcher, layers, host } = await this.#liveWorkshop();
         await layers.using(placement.spec.image.layers, (mounted) =>
-          launcher.run(launchInstructions({ placement, folder, cgroups, layers: mounted, host })),
+          launcher.run(
+            launchInstructions({
+              placement,
+              folder,
+              cgroups,
+              layers: mounted,
+              host,
+              shortageFile: shortageFile(this.site.home),
+            }),
+          ),
         );
       });
       const guest = await this.#connect(placement, null, NO_KILLS);
@@ -88,6 +113,22 @@ export class ContainerBackend implements Backend {
     });
   }
 
+  freeze(id: string): Promise<void> {
+    return this.#whileOpen(() => this.#overcommit.freeze(id));
+  }
+
+  thaw(id: string, prefetch: boolean): Promise<void> {
+    return this.#whileOpen(() => this.#overcommit.thaw(id, prefetch));
+  }
+
+  reclaim(id: string, what: Reclaimable): Promise<number> {
+    return this.#whileOpen(() => this.#overcommit.reclaim(id, what));
+  }
+
+  measure(ids: readonly string[]): Promise<(Use | null)[]> {
+    return this.#overcommit.measure(ids, (id) => new SandboxCgroups(this.site.tree, id));
+  }
+
   async list(): Promise<string[]> {
     const found = await Promise.all([idsWithFolders(this.site.home), idsWithCgroups(this.site.tree)]);
     return [...new Set(found.flat())].sort();
@@ -97,6 +138,7 @@ export class ContainerBackend implements Backend {
   async close(): Promise<void> {
     if (this.#closed) return;
     this.#closed = true;
+    await this.watch.close();
     await Promise.all([...this.#connections.keys()].map((id) => this.#disconnect(id, 'detach')));
     await (await this.#workshop.catch(() => null))?.launcher.close();
     await this.sandboxes.close();
@@ -104,6 +146,12 @@ export class ContainerBackend implements Backend {
 
   #requireOpen(): void {
     if (this.#closed) throw failure('unavailable', 'This node is shutting down. Try again.');
+  }
+
+  /** A closed backend knows no sandbox, and must not call them lost for that. */
+  async #whileOpen<T>(work: () => Promise<T>): Promise<T> {
+    this.#requireOpen();
+    return work();
   }
 
   /** Replaces a launcher that has died. Callers that find it dead together share one replacement. */
@@ -133,7 +181,7 @@ export class ContainerBackend implements Backend {
     ledger: KillLedger,
   ): Promise<Guest | null> {
     const { id, incarnation } = placement;
-    const cgroups = new SandboxCgroups(this.site.tree, id);
+    const cgroups = new SandboxCgroups(this.site.tree, id, placement.spec.priority);
     const verdicts = new MemoryVerdicts(ledger, {
       counts: () => cgroups.memoryCounts(),
       save: (memory) => saveState(sandboxFolder(this.site.home, id), { incarnation, memory }),
@@ -147,7 +195,10 @@ export class ContainerBackend implements Backend {
     });
     if (this.#closed) guest?.detach();
     this.#requireOpen();
-    if (guest) this.#connections.set(id, { guest, verdicts });
+    if (!guest) return null;
+    const connection = { guest, verdicts, cgroups, memoryMb: placement.spec.memoryMb };
+    this.#connections.set(id, connection);
+    this.#overcommit.restoreSwap(connection);
     return guest;
   }
 

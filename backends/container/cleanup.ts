@@ -9,6 +9,7 @@ import { processesIn } from '../host/delegation.js';
 import { distinct, ownHierarchies } from '../host/hierarchies.js';
 import { attachedLoops } from '../host/layer-mounts.js';
 import { SandboxCgroups, idsWithCgroups } from '../host/sandbox-cgroups.js';
+import { removeSwap, swapLeftovers } from '../host/swap.js';
 import { runTool } from '../host/tools.js';
 import { backendFolder, idsWithFolders, removalCommand, sandboxFolder } from './folders.js';
 
@@ -22,7 +23,7 @@ async function cgroupsUnder(folder: string): Promise<string[]> {
 }
 
 /**
- * One line for each process, cgroup, loop device and sandbox folder of the home. Mounts exist only in the
+ * One line for each process, cgroup, loop device, swap file and sandbox folder of the home. Mounts exist only in the
  * namespaces of those processes, and each holds a loop device, so none can be left without showing here.
  */
 export async function leftovers(home: string): Promise<string[]> {
@@ -31,6 +32,7 @@ export async function leftovers(home: string): Promise<string[]> {
   const pids = new Set((await pLimit(KILLS_AT_ONCE).map(cgroups, processesIn)).flat());
   return [
     ...[...pids].map((pid) => `process ${pid}`),
+    ...swapLeftovers(home),
     ...cgroups.map((folder) => `cgroup ${folder}`),
     ...(await attachedLoops(backendFolder(home))).map((device) => `loop device ${device}`),
     ...(await idsWithFolders(home)).map((id) => `folder ${sandboxFolder(home, id)}`),
@@ -56,6 +58,7 @@ export async function removeEverything({ home, logger }: { home: string; logger:
   const ids = new Set(await idsWithCgroups(tree));
   await pLimit(KILLS_AT_ONCE).map(ids, (id) => new SandboxCgroups(tree, id).remove());
   await removeTree(tree);
+  await removeSwap(home);
   await awaitLoops(folder);
   const [program, ...args] = removalCommand(folder);
   await runTool(program, args);

@@ -80,7 +80,18 @@ async function lookInside(backend: Backend): Promise<string> {
   const guest = await backend.create({
     id,
     incarnation: 1,
-    spec: { backend: 'container', image, ...limits, env: {}, shellInit: '', idleTimeoutMs, lifetimeMs },
+    spec: {
+      backend: 'container',
+      image,
+      ...limits,
+      env: {},
+      shellInit: '',
+      idleTimeoutMs,
+      lifetimeMs,
+      priority: 'best-effort',
+      pauseAfterMs: null,
+      pausedTimeoutMs: lifetimeMs,
+    },
     onGone: () => {},
   });
   const end = await guest.run(1, {

@@ -1,6 +1,7 @@
 // Where the container backend keeps things in a node's home:
 //
 //   containers/cgroups.json       where the home's cgroups are
+//   containers/shortage           until when the node counts as short of memory
 //   containers/loops/             which loop device holds each layer
 //   containers/sandboxes/<id>/    state.json, the guest's socket, and the writable layer
 import { readdir } from 'node:fs/promises';

@@ -25,14 +25,27 @@ export interface Launch {
   /** Mounted, bottom to top. */
   readonly layers: readonly string[];
   readonly host: HostConfig & HostTraits;
+  readonly shortageFile: string;
 }
 
-export function launchInstructions({ placement, folder, cgroups, layers, host }: Launch): Instruction[] {
+export function launchInstructions({
+  placement,
+  folder,
+  cgroups,
+  layers,
+  host,
+  shortageFile,
+}: Launch): Instruction[] {
   const descriptors: [option: string, open: Instruction][] = [
     ['--channel-fd', ['listen', CHANNEL]],
+    // These are found by their numbers, which are OOM_EVENT_FDS.
+    ...cgroups.oomWatched.map((cgroup): [string, Instruction] => ['--keep-fd', ['count-ooms', cgroup]]),
     ...cgroups.joinFiles.map((file): [string, Instruction] => ['--join-fd', ['open-write', file]]),
     ['--oom-fd', ['open-read', cgroups.oomFile]],
     ['--cpu-fd', ['open-read', cgroups.cpuFile]],
+    ['--user-cpu-fd', ['open-read', cgroups.userCpuFile]],
+    ['--memory-fd', ['open-read', join(cgroups.workload.memory, 'memory.stat')]],
+    ['--shortage-fd', ['open-read', shortageFile]],
   ];
   const guestArgs = descriptors.flatMap(([option], index) => [option, String(FIRST_FD + index)]);
   const config = ociConfig(host, placement.spec.memoryMb, guestArgs);
@@ -42,6 +55,7 @@ export function launchInstructions({ placement, folder, cgroups, layers, host }:
     ...cgroups.makeWorkload(placement.spec, host),
     // A node that is shielded from the out-of-memory killer must not pass that on.
     ['write', '/proc/self/oom_score_adj', 0],
+    ...(placement.spec.priority === 'best-effort' ? [['own-cores'] as const] : []),
 
     // Relative paths keep the home out of the socket's short address, and out of the sandbox's mount table.
     ['folder', folder, '0700'],

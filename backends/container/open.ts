@@ -1,32 +1,47 @@
 import { open } from 'node:fs/promises';
 import { resolve } from 'node:path';
-import type { Backend } from '../../actors/ports/backend.js';
+import type { Backend, Host } from '../../actors/ports/backend.js';
 import type { Logger } from '../../actors/ports/world.js';
-import { findTree } from '../host/cgroup-tree.js';
+import { findTree, workloadCgroups } from '../host/cgroup-tree.js';
 import { ownHierarchies } from '../host/hierarchies.js';
+import { createHost } from '../host/measure.js';
+import { checkNodeMemory, limitNodeMemory } from '../host/node-limits.js';
 import { buildPrograms } from '../host/programs.js';
 import { ContainerBackend } from './backend.js';
 import { backendFolder, sandboxesFolder } from './folders.js';
+import { ShortageWatch } from './shortage-watch.js';
 import { openWorkshop } from './workshop.js';
 
 export interface ContainerOptions {
   readonly home: string;
   readonly store: string;
   readonly logger: Logger;
+  /** A hard limit on all the node's sandboxes together. Each start sets it anew; without one there is none. */
+  readonly memoryMb?: number | null;
 }
 
 /** The caller makes sure that no other process has this home open. `close` leaves the sandboxes running. */
 export async function openContainerBackend(
   options: ContainerOptions,
-): Promise<Backend & { close(): Promise<void> }> {
+): Promise<Backend & { readonly host: Host; close(): Promise<void> }> {
   if (process.geteuid?.() !== 0) {
     throw new Error('Containers need root, to mount layers and make cgroups. Start the node with sudo.');
   }
+  const memoryMb = options.memoryMb ?? null;
+  checkNodeMemory(memoryMb);
   const [home, store] = [resolve(options.home), resolve(options.store)];
   const hierarchies = ownHierarchies();
   const tree = await findTree(backendFolder(home), hierarchies);
   const site = { home, store, hierarchies, tree, programs: await buildPrograms({ store }) };
   const workshop = await openWorkshop(site);
+  try {
+    await limitNodeMemory(tree, memoryMb);
+  } catch (error) {
+    await workshop.launcher.close();
+    throw error;
+  }
+  const host = createHost({ ...hierarchies, own: workloadCgroups(tree) });
+  const watch = await ShortageWatch.open(home, host);
   options.logger.info({ cgroupVersion: tree.version, cgroups: tree.roots }, 'container backend is open');
-  return new ContainerBackend(site, workshop, await open(sandboxesFolder(home)), options.logger);
+  return new ContainerBackend(site, workshop, await open(sandboxesFolder(home)), options.logger, host, watch);
 }

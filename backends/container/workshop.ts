@@ -7,6 +7,7 @@ import type { Hierarchies } from '../host/hierarchies.js';
 import { Launcher } from '../host/launcher.js';
 import { LayerMounts } from '../host/layer-mounts.js';
 import { cpuQuota } from '../host/measure.js';
+import { makeIdleClass } from '../host/node-limits.js';
 import type { Programs } from '../host/programs.js';
 import { type HostTraits, swapLimitFile } from '../host/sandbox-cgroups.js';
 import { backendFolder, sandboxesFolder } from './folders.js';
@@ -34,6 +35,7 @@ export interface Workshop {
 export async function openWorkshop({ home, store, programs, hierarchies, tree }: Site): Promise<Workshop> {
   await mkdir(sandboxesFolder(home), { recursive: true, mode: 0o700 });
   await makeTree(backendFolder(home), tree);
+  await makeIdleClass(tree);
   await emptyCgroup(launcherCgroup(tree));
   const host = {
     ...(await readHostConfig(programs.seccomp)),

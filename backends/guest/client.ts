@@ -210,6 +210,14 @@ export class GuestClient implements ConnectedGuest {
     await this.link.call(requests.resize(number, size), ignore);
   }
 
+  async setClock(state: 'stopped' | 'running'): Promise<void> {
+    await this.link.call(requests.clock(state === 'stopped'), ignore);
+  }
+
+  noteTaken(mb: number): void {
+    this.link.call(requests.taken(mb), ignore).catch(ignore);
+  }
+
   close(): void {
     this.link.end(lostError('it was destroyed'));
   }

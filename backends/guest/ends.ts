@@ -51,7 +51,7 @@ export function stalledError({ facts }: End): RollboxError {
   return failure(
     'stalled',
     `The command was killed after ${Math.round(facts.endedAtMs - facts.startedAtMs)} ms, for ` +
-      `${Math.round(facts.starvedMs)} ms of which the node kept it waiting for a core or for its stdin. ` +
+      `${Math.round(facts.starvedMs)} ms of which the node kept it waiting for a core, for memory or for its stdin. ` +
       'Do not score this rollout, and run fewer at once on the node.',
     { details: { starvedMs: facts.starvedMs } },
   );

@@ -4,7 +4,7 @@ import type { CommandEnd } from '../../actors/protocol/results.js';
 
 /** What the guest measured over one step. */
 export interface StepFacts {
-  /** On CLOCK_MONOTONIC, which in a container is the clock of the host's `process.hrtime`. */
+  /** On the guest's clock: CLOCK_MONOTONIC, less the time for which it was stopped. */
   readonly startedAtMs: number;
   readonly endedAtMs: number;
   /** The `oom_kill` count of `--oom-fd`. The kernel counts kills for the host's shortage there too. */
@@ -12,7 +12,7 @@ export interface StepFacts {
   readonly oomKillsAfter: number;
   /** What the whole sandbox used meanwhile, from `--cpu-fd`. */
   readonly sandboxCpuMs: number;
-  /** Time that was not charged to the limit, because the node kept the sandbox from a core. */
+  /** Time that was not charged to the limit, because the node kept the sandbox from a core or its memory. */
   readonly starvedMs: number;
   /** The command was killed with some of its limit unspent, because the allowance for that ran out. */
   readonly stalled: boolean;
@@ -38,6 +38,10 @@ export interface GuestOptions {
 }
 
 export interface ConnectedGuest extends Guest {
+  /** While its clock is stopped, no step's time passes. No harm if it is so already. */
+  setClock(state: 'stopped' | 'running'): Promise<void>;
+  /** The node is taking this much memory or cache, so waiting to read it back is not to be charged. Never throws. */
+  noteTaken(mb: number): void;
   /** Call this before killing the guest. Open and later calls reject with `lost`; `onGone` is not called. */
   close(): void;
   /** Lets go of a guest that lives on. Open and later calls never settle, so no end is recorded for them. */

@@ -5,7 +5,19 @@ import type { SandboxSpec } from '../../actors/protocol/options.js';
 import type { Secrets } from './secrets.js';
 import { PROTOCOL_VERSION, Writer } from './wire.js';
 
-const TYPES = { hello: 1, memo: 2, start: 3, forget: 4, feed: 5, output: 6, content: 7, type: 8, resize: 9 };
+const TYPES = {
+  hello: 1,
+  memo: 2,
+  start: 3,
+  forget: 4,
+  feed: 5,
+  output: 6,
+  content: 7,
+  type: 8,
+  resize: 9,
+  clock: 10,
+  taken: 11,
+};
 const MODES = { fresh: 0, adopt: 1, resume: 2 };
 const KINDS: Record<Work['kind'], number> = {
   exec: 1,
@@ -174,4 +186,12 @@ export function type(number: number, offset: number, data: Uint8Array): Writer {
 
 export function resize(number: number, { columns, rows }: TerminalSize): Writer {
   return Writer.request(TYPES.resize).u32(number).u32(columns).u32(rows);
+}
+
+export function clock(stopped: boolean): Writer {
+  return Writer.request(TYPES.clock).u8(Number(stopped));
+}
+
+export function taken(mb: number): Writer {
+  return Writer.request(TYPES.taken).u32(mb);
 }

@@ -4,6 +4,7 @@
 //     launcher/            the launcher, and its children until they join a sandbox
 //     guests/s-<id>/       the guest, outside the workload's limits
 //     workloads/s-<id>/    all that the guest starts
+//     best-effort/s-<id>/  takes its place in the cpu hierarchy for that class; inside workloads/ under v2
 //
 // Guests share the controllers of guests/, since every memory cgroup costs kernel memory. Their own cgroups only
 // say which processes to kill, and under v1 exist in the pids hierarchy alone.
@@ -14,7 +15,7 @@ import { basename, dirname, join, resolve } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import { z } from 'zod';
 import { V2_CONTROLLERS, delegate, processesIn, startingCgroup, undelegate } from './delegation.js';
-import { type Folders, type Hierarchies, distinct, eachController } from './hierarchies.js';
+import { CONTROLLERS, type Folders, type Hierarchies, distinct, eachController } from './hierarchies.js';
 import { publishJson } from './publish.js';
 import { readRecord, recordHead } from './records.js';
 import { isErrno, unlessMissing } from './tools.js';
@@ -28,7 +29,7 @@ export interface CgroupTree {
 }
 
 const treeRecord = z.object({
-  roots: z.object({ pids: z.string(), memory: z.string(), cpu: z.string(), cpuacct: z.string() }),
+  roots: z.partialRecord(z.enum(CONTROLLERS), z.string()),
 });
 
 /** The same for every spelling of the home's path, whether the home exists or not. */
@@ -69,6 +70,19 @@ export async function makeTree(home: string, { version, roots }: CgroupTree): Pr
     for (const folder of [roots.pids, join(roots.pids, 'workloads')]) await delegate(folder, V2_CONTROLLERS);
   }
   await mkdir(launcherCgroup({ version, roots }), { recursive: true });
+}
+
+/** The parents of the latency-sensitive workloads. The node's memory limit is set here. */
+export function workloadCgroups({ roots }: CgroupTree): Folders {
+  return eachController((controller) => join(roots[controller], 'workloads'));
+}
+
+/** The parents of the others. They yield to guests too, unless that would take them out of the memory limit. */
+export function bestEffortCgroups({ roots }: CgroupTree): Folders {
+  const idle = roots.cpu === roots.memory ? 'workloads/best-effort' : 'best-effort';
+  return eachController((controller) =>
+    join(roots[controller], roots[controller] === roots.cpu ? idle : 'workloads'),
+  );
 }
 
 export function launcherCgroup({ roots }: CgroupTree): string {

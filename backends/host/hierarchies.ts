@@ -2,8 +2,8 @@
 import { readFileSync } from 'node:fs';
 import { dirname, join, relative } from 'node:path';
 
-/** Under v2, one folder serves all four. Under v1, some may share one. */
-export const CONTROLLERS = ['pids', 'memory', 'cpu', 'cpuacct'] as const;
+/** Under v2, one folder serves all. Under v1, some may share one. */
+export const CONTROLLERS = ['pids', 'memory', 'cpu', 'cpuacct', 'freezer'] as const;
 export type Controller = (typeof CONTROLLERS)[number];
 export type Folders = Readonly<Record<Controller, string>>;
 
@@ -52,6 +52,8 @@ export function parseHierarchies(mountinfo: string, membership: string): Hierarc
       ({ root }) => path !== undefined && !relative(root, path).startsWith('..'),
     );
     if (mount && path) return { top: mount.top, own: join(mount.top, relative(mount.root, path)) };
+    // Only pausing needs it. A folder without the freezer's files stands for its absence.
+    if (controller === 'freezer') return locate('pids');
     throw new Error(
       `No cgroup hierarchy with the ${controller} controller is mounted, so sandboxes cannot be limited. ` +
         'Mount cgroups at /sys/fs/cgroup; in a container, run it privileged.',
@@ -76,7 +78,11 @@ export function lineage(folder: string, top: string): string[] {
   return folder.length > top.length ? [folder, ...lineage(dirname(folder), top)] : [top];
 }
 
+const patterns = new Map<string, RegExp>();
+
 /** The number after `name` in a file of "name value" lines, or 0. */
 export function counter(text: string, name: string): number {
-  return Number(new RegExp(`^${name}:? +(\\d+)`, 'm').exec(text)?.[1] ?? 0);
+  let pattern = patterns.get(name);
+  if (!pattern) patterns.set(name, (pattern = new RegExp(`^${name}:? +(\\d+)`, 'm')));
+  return Number(pattern.exec(text)?.[1] ?? 0);
 }

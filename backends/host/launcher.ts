@@ -24,6 +24,14 @@ export type Instruction =
   | readonly ['unmount', target: string]
   /** Uses `loop` if that device still carries `tag`, else a free one. Prints the one that it used. */
   | readonly ['layer', file: string, target: string, tag: string, loop: string, firstId: number, ids: number]
+  /** Opens an eventfd that counts how often the v1 memory cgroup, or one above it, runs out of memory. */
+  | readonly ['count-ooms', cgroup: string]
+  /** Keeps this process and all that it starts off any core that another is using. Prints whether it could. */
+  | readonly ['own-cores']
+  /** Writes to `control` until `usage` has fallen by `bytes`, or will fall no more. */
+  | readonly ['reclaim', control: string, bytes: number, usage: string, stat: string, msMax: number]
+  /** Reads back what the processes that are listed in the file have in swap. */
+  | readonly ['prefetch', processes: string, msMax: number]
   /** Comes last. */
   | readonly ['exec', program: string, ...args: string[]];
 

@@ -1,25 +1,26 @@
-// How much of the machine the node may use. The limits of the cgroups above it count.
-import { readFileSync } from 'node:fs';
-import { availableParallelism, cpus, freemem, loadavg, totalmem } from 'node:os';
+// How much of the machine the node may use. The limits of the cgroups above its sandboxes count.
+import { existsSync } from 'node:fs';
+import { availableParallelism, cpus, loadavg } from 'node:os';
 import { join } from 'node:path';
 import type { Host, HostMeasure } from '../../actors/ports/backend.js';
 import { type Hierarchies, counter, lineage, ownHierarchies } from './hierarchies.js';
+import { MEMORY_FILES, MiB, looseSwapCache, readKernelFile as read, readMemoryUse } from './memory-use.js';
+import { swapLimitFile } from './sandbox-cgroups.js';
 
-const MiB = 1024 * 1024;
 const FRESH_MS = 100;
 
-const MEMORY_FILES = {
-  1: { limit: 'memory.limit_in_bytes', usage: 'memory.usage_in_bytes', prefix: 'total_' },
-  2: { limit: 'memory.max', usage: 'memory.current', prefix: '' },
-};
+/**
+ * Unwritten cache is given back only as fast as the disk takes it. Counted in full it would hide a shortage; not
+ * counted, one sandbox that writes a large file would get others evicted.
+ */
+const UNWRITTEN_SHARE = 1 / 2;
 
-/** These files are in the kernel's memory, so reading never waits. A missing one sets no limit. */
-function read(folder: string, file: string): string {
-  try {
-    return readFileSync(join(folder, file), 'utf8');
-  } catch {
-    return '';
-  }
+/** In bytes. */
+interface Room {
+  readonly total: number;
+  readonly available: number;
+  readonly swapTotal: number;
+  readonly swapFree: number;
 }
 
 /** The lowest CPU quota on `folder` or above it, in cores. Infinity if there is none. */
@@ -34,28 +35,60 @@ export function cpuQuota(version: 1 | 2, folder: string, top: string): number {
   return Math.min(...quotas);
 }
 
-export function measureWithin(hierarchies: Hierarchies | null): HostMeasure {
-  let [totalBytes, availableBytes, cores] = [totalmem(), freemem(), availableParallelism()];
+function machineRoom(meminfo: string): Room {
+  const of = (name: string): number => counter(meminfo, name) * 1024;
+  const lists = of('Active\\(anon\\)') + of('Inactive\\(anon\\)');
+  const loose = looseSwapCache(of('SwapCached'), lists, of('AnonPages') + of('Shmem'));
+  return {
+    total: of('MemTotal'),
+    available: of('MemAvailable') + loose - (1 - UNWRITTEN_SHARE) * (of('Dirty') + of('Writeback')),
+    swapTotal: of('SwapTotal'),
+    swapFree: of('SwapFree'),
+  };
+}
+
+/** `room`, less whatever the cgroup at `folder` does not allow. A missing file sets no limit. */
+function narrow(room: Room, version: 1 | 2, folder: string, machine: Room): Room {
+  const number = (file: string): number => {
+    const value = parseInt(read(folder, file));
+    return value < Number.MAX_SAFE_INTEGER ? value : Infinity;
+  };
+  const limit = number(MEMORY_FILES[version].limit);
+  let swapLimit = machine.swapTotal > 0 ? number(swapLimitFile(version)) : Infinity;
+  // Under v1 that limit is on memory and swap together.
+  if (version === 1 && swapLimit < Infinity) swapLimit -= limit;
+  const use = (limit < machine.total || swapLimit < Infinity) && readMemoryUse(version, folder);
+  if (!use) return room;
+  return {
+    total: Math.min(room.total, limit),
+    available: Math.min(room.available, limit - use.held - (1 - UNWRITTEN_SHARE) * use.unwritten),
+    swapTotal: Math.min(room.swapTotal, swapLimit),
+    swapFree: Math.min(room.swapFree, swapLimit - use.swap),
+  };
+}
+
+export function measureWithin(
+  hierarchies: Hierarchies | null,
+  meminfo = read('/proc', 'meminfo'),
+): HostMeasure {
+  const machine = machineRoom(meminfo);
+  let [room, cores] = [machine, availableParallelism()];
   if (hierarchies) {
     const { version, own, tops } = hierarchies;
-    const files = MEMORY_FILES[version];
     cores = Math.min(cores, cpuQuota(version, own.cpu, tops.cpu));
-    for (const folder of lineage(own.memory, tops.memory)) {
-      const limitBytes = parseInt(read(folder, files.limit));
-      if (!(limitBytes < totalmem())) continue;
-      const stat = read(folder, 'memory.stat');
-      const cacheBytes =
-        counter(stat, `${files.prefix}inactive_file`) + counter(stat, `${files.prefix}active_file`);
-      const usedBytes = Math.max(0, Number(read(folder, files.usage)) - cacheBytes);
-      totalBytes = Math.min(totalBytes, limitBytes);
-      availableBytes = Math.min(availableBytes, Math.max(0, limitBytes - usedBytes));
-    }
+    for (const folder of lineage(own.memory, tops.memory)) room = narrow(room, version, folder, machine);
+    // Swap that is not counted by cgroup would add to a sandbox's limit, so none is used.
+    const accounted = own.memory === tops.memory || existsSync(join(own.memory, swapLimitFile(version)));
+    if (!accounted) room = { ...room, swapTotal: 0, swapFree: 0 };
   }
+  const mb = (bytes: number): number => Math.max(0, Math.floor(bytes / MiB));
   return {
     cpus: cores,
     load: (loadavg()[0] ?? 0) / machineCores(),
-    memoryTotalMb: Math.floor(totalBytes / MiB),
-    memoryAvailableMb: Math.floor(availableBytes / MiB),
+    memoryTotalMb: mb(room.total),
+    memoryAvailableMb: mb(Math.min(room.available, room.total)),
+    swapTotalMb: mb(room.swapTotal),
+    swapFreeMb: mb(room.swapFree),
   };
 }
 
@@ -66,13 +99,17 @@ function machineCores(): number {
   return (knownCores ||= cpus().length || availableParallelism());
 }
 
-export function createHost(): Host {
-  let hierarchies: Hierarchies | null = null;
+function ownIfAny(): Hierarchies | null {
   try {
-    hierarchies = ownHierarchies();
+    return ownHierarchies();
   } catch {
     // Without cgroups nothing above limits the node. Opening a backend reports their absence.
+    return null;
   }
+}
+
+/** Measures as seen from the `own` cgroups of `hierarchies`. */
+export function createHost(hierarchies = ownIfAny()): Host {
   let last = { atMs: performance.now(), measure: measureWithin(hierarchies) };
   return {
     measure(): HostMeasure {

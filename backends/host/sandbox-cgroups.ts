@@ -1,10 +1,23 @@
 // One sandbox's part of the cgroup tree: its limits, its counters and its removal.
+import { existsSync } from 'node:fs';
 import { readFile, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
-import type { SandboxSpec } from '../../actors/protocol/options.js';
-import { type CgroupTree, childrenOf, joinFile, killProcesses, removeCgroup } from './cgroup-tree.js';
+import { dirname, join } from 'node:path';
+import type { Priority, SandboxSpec } from '../../actors/protocol/options.js';
+import {
+  type CgroupTree,
+  bestEffortCgroups,
+  childrenOf,
+  joinFile,
+  killProcesses,
+  removeCgroup,
+  workloadCgroups,
+} from './cgroup-tree.js';
+import { processesIn } from './delegation.js';
+import { Freezer } from './freezer.js';
 import { type Folders, counter, distinct, eachController } from './hierarchies.js';
 import type { Instruction } from './launcher.js';
+import { ownOoms } from './own-ooms.js';
+import { swapSetting } from './paging.js';
 import { unlessMissing } from './tools.js';
 
 /** Keeps an id such as "tasks" clear of the kernel's own files. */
@@ -23,7 +36,7 @@ export interface HostTraits {
 export interface MemoryCounts {
   /** Processes that were killed for want of memory, whoever's want that was. */
   readonly kills: number;
-  /** Grows when the sandbox runs into its own limit, and only then. */
+  /** Grows when the sandbox is at its own limit with nothing left to drop, and only then. */
   readonly limitHits: number;
 }
 
@@ -31,8 +44,12 @@ export function swapLimitFile(version: 1 | 2): string {
   return version === 1 ? 'memory.memsw.limit_in_bytes' : 'memory.swap.max';
 }
 
-export async function idsWithCgroups({ roots }: CgroupTree): Promise<string[]> {
-  const parents = [join(roots.pids, 'guests'), ...distinct(roots).map((root) => join(root, 'workloads'))];
+export async function idsWithCgroups(tree: CgroupTree): Promise<string[]> {
+  const parents = [
+    join(tree.roots.pids, 'guests'),
+    ...distinct(workloadCgroups(tree)),
+    bestEffortCgroups(tree).cpu,
+  ];
   const names = (await Promise.all(parents.map(childrenOf))).flat();
   return names.filter((name) => name.startsWith(PREFIX)).map((name) => name.slice(PREFIX.length));
 }
@@ -40,18 +57,29 @@ export async function idsWithCgroups({ roots }: CgroupTree): Promise<string[]> {
 export class SandboxCgroups {
   readonly #tree: CgroupTree;
   readonly #guest: string;
+  readonly #isBestEffort: boolean;
   readonly workload: Folders;
 
-  constructor(tree: CgroupTree, id: string) {
+  /** Without a `priority`, it looks where the sandbox is. */
+  constructor(tree: CgroupTree, id: string, priority?: Priority) {
     this.#tree = tree;
     this.#guest = join(tree.roots.pids, 'guests', PREFIX + id);
-    this.workload = eachController((controller) => join(tree.roots[controller], 'workloads', PREFIX + id));
+    this.#isBestEffort = priority
+      ? priority === 'best-effort'
+      : existsSync(join(bestEffortCgroups(tree).cpu, PREFIX + id));
+    const parents = this.#isBestEffort ? bestEffortCgroups(tree) : workloadCgroups(tree);
+    this.workload = eachController((controller) => join(parents[controller], PREFIX + id));
+  }
+
+  get freezer(): Freezer {
+    return new Freezer(this.#tree.version, this.workload.freezer);
   }
 
   /** Comes first in a launch: from here on, `remove` kills the launch wherever it has got to. */
   enterAsGuest(): Instruction[] {
     const { roots } = this.#tree;
-    const shared = distinct(roots).filter((root) => root !== roots.pids);
+    // Guests are never frozen.
+    const shared = distinct({ ...roots, freezer: roots.pids }).filter((root) => root !== roots.pids);
     const folders = [this.#guest, ...shared.map((root) => join(root, 'guests'))];
     return [
       ['folder', this.#guest, '0755'],
@@ -68,7 +96,7 @@ export class SandboxCgroups {
       version === 1
         ? [
             [memory, 'memory.limit_in_bytes', bytes],
-            [memory, 'memory.swappiness', 0],
+            [memory, ...swapSetting(version, host.swapAccounted, bytes)],
             // The choice to hang at the limit, rather than kill, is inherited.
             [memory, 'memory.oom_control', 0],
             [cpu, 'cpu.cfs_quota_us', quotaUs],
@@ -87,8 +115,20 @@ export class SandboxCgroups {
     ];
   }
 
+  /** The cpu cgroup comes last: in it, a process may be kept waiting while it holds the lock on all cgroups. */
   get joinFiles(): string[] {
-    return distinct(this.workload).map((folder) => joinFile(this.#tree, folder));
+    const { cpu } = this.workload;
+    const others = distinct(this.workload).filter((folder) => folder !== cpu);
+    return [...others, cpu].map((folder) => joinFile(this.#tree, folder));
+  }
+
+  /** The cgroups whose running out of memory the guest keeps count of, in the order of `OOM_EVENT_FDS`. */
+  get oomWatched(): string[] {
+    return this.#tree.version === 1 ? [this.workload.memory, dirname(this.workload.memory)] : [];
+  }
+
+  get userCpuFile(): string {
+    return join(this.workload.cpuacct, this.#tree.version === 1 ? 'cpuacct.usage_user' : 'cpu.stat');
   }
 
   get oomFile(): string {
@@ -106,12 +146,7 @@ export class SandboxCgroups {
     if (this.#tree.version === 2) {
       return { kills, limitHits: counter(await readFile(this.oomFile, 'utf8'), 'oom') };
     }
-    const [plain, withSwap] = await Promise.all(
-      ['memory.failcnt', 'memory.memsw.failcnt'].map((file) =>
-        unlessMissing(readFile(join(this.workload.memory, file), 'utf8')),
-      ),
-    );
-    return { kills, limitHits: Number(plain) + Number(withSwap) };
+    return { kills, limitHits: await ownOoms(this.#guest) };
   }
 
   /** Kills the sandbox. When this returns, none of its processes is running. */
@@ -122,6 +157,22 @@ export class SandboxCgroups {
       const [file, unlimited] = this.#tree.version === 1 ? ['cpu.cfs_quota_us', '-1'] : ['cpu.max', 'max'];
       await unlessMissing(writeFile(join(this.workload.cpu, file), unlimited, { flag: 'r+' }));
     }
+    // Under v1 a frozen process does not die. Killed first, it runs none of its own code when it is thawed.
+    if (this.freezer.isOn) {
+      await killProcesses(this.workload.freezer);
+      await unlessMissing(this.freezer.thaw());
+    }
+    if (this.#isBestEffort) await this.#leaveIdleClass();
     for (const folder of [this.#guest, ...distinct(this.workload)]) await removeCgroup(folder);
+  }
+
+  /** On a busy node, processes in the idle class would not get the time to die. */
+  async #leaveIdleClass(): Promise<void> {
+    const { roots } = this.#tree;
+    const refuge = roots.cpu === roots.pids ? this.#guest : join(roots.cpu, 'guests');
+    await killProcesses(this.workload.cpu);
+    for (const pid of await processesIn(this.workload.cpu)) {
+      await unlessMissing(writeFile(join(refuge, 'cgroup.procs'), String(pid), { flag: 'r+' }));
+    }
   }
 }

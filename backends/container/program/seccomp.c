@@ -18,7 +18,7 @@
 #include <unistd.h>
 
 /* futex_requeue, of Linux 6.7. Calls this new have the same number on every architecture. */
-enum { NEWEST_CALL = 456, GUEST_PID = 1, IOPRIO_WHO_PROCESS = 1 };
+enum { NEWEST_CALL = 456, GUEST_PID = 1, IOPRIO_WHO_PROCESS = 1, ADVICE_PAGEOUT = 21 };
 
 static const char *const REFUSED[] = {
     /* Mounts and namespaces. */
@@ -88,6 +88,15 @@ static void shield_guest(void) {
   refuse_if("ioprio_set", EPERM, 1, &SCMP_A0(SCMP_CMP_NE, IOPRIO_WHO_PROCESS));
 }
 
+/*
+ * Waiting for swap is not charged to a time limit, so only the node may page a sandbox out. The advice succeeds and
+ * does nothing, as on a host without swap.
+ */
+static void ignore_paging_out(void) {
+  refuse_if("madvise", 0, 1, (struct scmp_arg_cmp[]){is(2, ADVICE_PAGEOUT)});
+  refuse_if("process_madvise", EPERM, 1, (struct scmp_arg_cmp[]){is(3, ADVICE_PAGEOUT)});
+}
+
 int main(void) {
   filter = seccomp_init(SCMP_ACT_ALLOW);
   if (!filter) must(-ENOMEM, "init");
@@ -98,6 +107,7 @@ int main(void) {
   refuse_rare_sockets("socket");
   refuse_rare_sockets("socketpair");
   shield_guest();
+  ignore_paging_out();
 
   /* libseccomp has no rule for a range of calls. BPF jumps are relative, so one can go in front. */
   const struct sock_filter ceiling[] = {

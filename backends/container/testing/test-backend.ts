@@ -33,7 +33,12 @@ export async function placementOf(id: string, changes: Partial<SandboxSpec> = {}
   const { cpus, memoryMb, processesMax, idleTimeoutMs, lifetimeMs } = DEFAULTS;
   const image = await resolveImage(STORE, 'base', []);
   const spec = { cpus, memoryMb, processesMax, idleTimeoutMs, lifetimeMs, image, env: {}, shellInit: '' };
-  return { id, incarnation: 1, spec: { backend: 'container', ...spec, ...changes }, onGone() {} };
+  return {
+    id,
+    incarnation: 1,
+    spec: { backend: 'container', priority: 'latency-sensitive', ...spec, ...changes },
+    onGone() {},
+  };
 }
 
 export function exec(command: string | string[], changes: object = {}): Work {
@@ -94,9 +99,14 @@ export class TestBackend {
     return made;
   }
 
-  async reopen(): Promise<void> {
+  async reopen(options: { memoryMb?: number | null } = {}): Promise<void> {
     await this.backend?.close();
-    this.backend = await openContainerBackend({ home: this.home, store: this.store, logger: SILENT });
+    this.backend = await openContainerBackend({
+      home: this.home,
+      store: this.store,
+      logger: SILENT,
+      ...options,
+    });
   }
 
   async removeEverything(): Promise<void> {

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "file_calls.h"
+#include "paging.h"
 #include "step.h"
 
 typedef struct {
@@ -119,6 +120,14 @@ static void serve(Request *request) {
       break;
     case RESIZE:
       command_resize(request);
+      break;
+    case CLOCK:
+      set_clock(request->stops_clock);
+      // What was paged out and read back meanwhile kept no step waiting.
+      paging_forget();
+      break;
+    case TAKEN:
+      paging_taken(request->taken_mib);
       break;
   }
   reply(&request->id, &(Bytes){0});

@@ -50,9 +50,17 @@ static void close_from(int first) {
   for (int fd = first; fd < descriptors.ceiling + DESCRIPTORS_RESERVED; fd++) close(fd);
 }
 
+// When the whole machine runs out of memory, the kernel is to pick a workload: not a guest, and not the daemon.
+static void volunteer_for_oom(void) {
+  int fd = openat(descriptors.proc, "self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+  if (fd >= 0) write_all(fd, "1000", 4);
+  shut(&fd);
+}
+
 // The guest keeps its descriptors up to REPORT_FD in use, so none of `fds` is overwritten before it is copied.
 static void set_up_child(const int fds[4], bool in_cgroups, int report) {
   int join_error = 0;
+  if (in_cgroups) volunteer_for_oom();
   for (int index = 0; in_cgroups && index < descriptors.join_count; index++) {
     if (write(descriptors.joins[index], "0", 1) != 1) join_error = errno;
   }

@@ -5,7 +5,7 @@
 #include <time.h>
 #include <unistd.h>
 
-Descriptors descriptors = {.channel = -1, .oom = -1, .cpu = -1};
+Descriptors descriptors = {.channel = -1, .oom = -1, .cpu = -1, .user_cpu = -1, .memory = -1, .shortage = -1};
 
 typedef struct {
   void (*ready)(void *);
@@ -13,12 +13,21 @@ typedef struct {
 } Callback;
 
 static Bytes polls, callbacks;
-static Micros wake_time = INT64_MAX;
+// All on CLOCK_MONOTONIC. `stopped_at` is 0 while the sandbox's clock runs.
+static Micros wake_time = INT64_MAX, stopped_at, time_stopped;
 
-Micros now(void) {
+Micros real_now(void) {
   struct timespec time;
   clock_gettime(CLOCK_MONOTONIC, &time);
   return time.tv_sec * SECOND + time.tv_nsec / 1000;
+}
+
+Micros now(void) { return (stopped_at ? stopped_at : real_now()) - time_stopped; }
+
+void set_clock(bool stopped) {
+  if (stopped == (stopped_at != 0)) return;
+  if (!stopped) time_stopped += real_now() - stopped_at;
+  stopped_at = stopped ? real_now() : 0;
 }
 
 void watch(int fd, short events, void (*ready)(void *), void *context) {
@@ -27,12 +36,16 @@ void watch(int fd, short events, void (*ready)(void *), void *context) {
   bytes_add(&callbacks, &(Callback){ready, context}, sizeof(Callback));
 }
 
-void wake_at(Micros time) { wake_time = MIN(wake_time, time); }
+void wake_at_real(Micros time) { wake_time = MIN(wake_time, time); }
+
+void wake_at(Micros time) {
+  if (time != INT64_MAX && (!stopped_at || time <= now())) wake_at_real(time + time_stopped);
+}
 
 void loop_wait(void) {
   struct pollfd *list = (struct pollfd *)polls.data;
   size_t count = polls.size / sizeof *list;
-  Micros delay = wake_time - now();
+  Micros delay = wake_time - real_now();
   if (delay < 0) delay = 0;
   struct timespec timeout = {delay / SECOND, delay % SECOND * 1000};
   if (ppoll(list, count, wake_time == INT64_MAX ? NULL : &timeout, NULL) < 0 && errno != EINTR) die("poll");

@@ -4,25 +4,30 @@
 
 #include "bytes.h"
 
-// Microseconds on CLOCK_MONOTONIC, or a length of time.
+// Microseconds on a clock, or a length of time.
 typedef int64_t Micros;
 #define MILLISECOND ((Micros)1000)
 #define SECOND ((Micros)1000000)
 
 // What the backend handed over, and what the guest opened before any workload could remove it. Absent: -1.
 typedef struct {
-  int channel, oom, cpu, null, proc;
+  int channel, oom, cpu, user_cpu, memory, shortage, null, proc;
   int joins[8], join_count;
   // The guest makes no pipe for a step at or above this, so it always has descriptors for itself.
   int ceiling;
 } Descriptors;
 extern Descriptors descriptors;
 
+// CLOCK_MONOTONIC.
+Micros real_now(void);
+// The sandbox's own clock, which stands still while it is paused.
 Micros now(void);
+void set_clock(bool stopped);
 
 // `ready` may be called in vain. Without one, the event only starts the next turn. Ignores an `fd` of -1.
 void watch(int fd, short events, void (*ready)(void *), void *context);
 void wake_at(Micros time);
+void wake_at_real(Micros time);
 // Waits for the first of this turn's events, and calls back.
 void loop_wait(void);
 

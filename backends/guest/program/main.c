@@ -32,8 +32,12 @@ static void read_options(char **words) {
     if (!strcmp(*words, "--channel-fd")) descriptors.channel = fd;
     else if (!strcmp(*words, "--oom-fd")) descriptors.oom = fd;
     else if (!strcmp(*words, "--cpu-fd")) descriptors.cpu = fd;
+    else if (!strcmp(*words, "--user-cpu-fd")) descriptors.user_cpu = fd;
+    else if (!strcmp(*words, "--memory-fd")) descriptors.memory = fd;
+    else if (!strcmp(*words, "--shortage-fd")) descriptors.shortage = fd;
+    else if (!strcmp(*words, "--keep-fd")) continue;
     else if (!strcmp(*words, "--join-fd") && descriptors.join_count < 8) descriptors.joins[descriptors.join_count++] = fd;
-    else die("usage: --channel-fd N [--join-fd N]... [--oom-fd N] [--cpu-fd N]");
+    else die("usage: --channel-fd N [--join-fd N]... [--keep-fd N]... [--{oom,cpu,user-cpu,memory,shortage}-fd N]");
   }
   if (fcntl(descriptors.channel, F_SETFL, O_NONBLOCK) < 0) die("--channel-fd is required");
 }

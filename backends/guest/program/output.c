@@ -21,7 +21,7 @@ typedef struct Waiter {
   struct Waiter *next;
   uint32_t request, number;
   uint64_t offsets[2];
-  Micros deadline;
+  Micros deadline;  // in real time: a paused sandbox is read from too
 } Waiter;
 
 static Drain *drains;
@@ -88,7 +88,7 @@ void output_put(Bytes *body, const Step *step, const uint64_t offsets[2]) {
 // Answers if there is news, or no point in waiting for any.
 static bool try_answer(Waiter *waiter) {
   const Step *step = step_find(waiter->number);
-  bool due = !step || step->state == DONE || now() >= waiter->deadline;
+  bool due = !step || step->state == DONE || real_now() >= waiter->deadline;
   for (int index = 0; index < 2 && !due; index++) {
     due = !step->muted && step->streams[index].capture.size > waiter->offsets[index];
   }
@@ -100,7 +100,7 @@ static bool try_answer(Waiter *waiter) {
 }
 
 void output_serve(const Request *request) {
-  Micros deadline = waiter_count < WAITERS_MAX ? now() + request->wait_ms * MILLISECOND : 0;
+  Micros deadline = waiter_count < WAITERS_MAX ? real_now() + request->wait_ms * MILLISECOND : 0;
   Waiter waiter = {waiters, request->id, request->number, {request->offsets[0], request->offsets[1]}, deadline};
   if (try_answer(&waiter)) return;
   waiters = allocate(sizeof waiter);
@@ -136,7 +136,7 @@ void output_watch(void) {
     if (try_answer(*link)) {
       unlink_waiter(link);
     } else {
-      wake_at((*link)->deadline);
+      wake_at_real((*link)->deadline);
       link = &(*link)->next;
     }
   }

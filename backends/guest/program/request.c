@@ -96,8 +96,8 @@ bool parse_request(Span frame, Request *request) {
   *request = (Request){.frame = frame};
   if (4 + (size_t)u32(&reader) != frame.size) return false;
   request->id = number(&reader, 4, 1, UINT32_MAX);
-  request->type = number(&reader, 1, HELLO, RESIZE);
-  if (request->type >= START) request->number = number(&reader, 4, 1, STEP_NUMBER_MAX);
+  request->type = number(&reader, 1, HELLO, TAKEN);
+  if (request->type >= START && request->type <= RESIZE) request->number = number(&reader, 4, 1, STEP_NUMBER_MAX);
   switch (request->type) {
     case HELLO:
       parse_hello(&reader, &request->hello);
@@ -124,6 +124,12 @@ bool parse_request(Span frame, Request *request) {
       break;
     case RESIZE:
       parse_size(&reader, request);
+      break;
+    case CLOCK:
+      request->stops_clock = number(&reader, 1, 0, 1);
+      break;
+    case TAKEN:
+      request->taken_mib = u32(&reader);
       break;
   }
   return reader.ok && reader.rest.size == 0;

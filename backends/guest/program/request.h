@@ -8,7 +8,7 @@
 #define OUTPUT_BYTES_MAX (64u << 20)
 #define STEP_NUMBER_MAX (1u << 30)
 
-typedef enum { HELLO = 1, MEMO, START, FORGET, FEED, OUTPUT, CONTENT, TYPE, RESIZE } RequestType;
+typedef enum { HELLO = 1, MEMO, START, FORGET, FEED, OUTPUT, CONTENT, TYPE, RESIZE, CLOCK, TAKEN } RequestType;
 typedef enum { FRESH, ADOPT, RESUME } HelloMode;
 typedef enum { EXEC = 1, SHELL, TERMINAL, SIGNAL, INPUT, KILL_ALL, WRITE, READ, LIST, REMOVE } Kind;
 
@@ -52,6 +52,8 @@ typedef struct {
   Work work;
   uint64_t offsets[2];
   uint32_t wait_ms, columns, rows;
+  bool stops_clock;
+  uint32_t taken_mib;
   Span data;
   Span frame;  // what all the pointers above point into
 } Request;

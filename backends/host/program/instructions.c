@@ -5,7 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -80,6 +82,25 @@ static void do_stdio(char **args) {
   close(file);
 }
 
+static void do_count_ooms(char **args) {
+  int counter = must(eventfd(0, 0), "eventfd"), folder = must(open(args[0], O_PATH), args[0]);
+  int watched = must(openat(folder, "memory.oom_control", O_RDONLY), args[0]);
+  int control = must(openat(folder, "cgroup.event_control", O_WRONLY), args[0]);
+  must(dprintf(control, "%d %d", counter, watched), args[0]);
+  close(control);
+  close(watched);
+  close(folder);
+}
+
+/* Core scheduling. EINVAL: the kernel is built without it. ENODEV: no core has two threads. */
+static void do_own_cores(char **args) {
+  (void)args;
+  enum { SCHED_CORE = 62, CREATE = 1, THREAD_GROUP = 1 };
+  int result = prctl(SCHED_CORE, CREATE, 0, THREAD_GROUP, 0);
+  if (errno != EINVAL && errno != ENODEV) must(result, "");
+  dprintf(STDOUT_FILENO, "%s\n", result == 0 ? "on" : errno == ENODEV ? "needless" : "absent");
+}
+
 static void do_exec(char **args) { must(execvp(args[0], args), args[0]); }
 
 static const struct instruction {
@@ -103,6 +124,10 @@ static const struct instruction {
     {"mount", 3, do_mount},
     {"unmount", 1, do_unmount},
     {"layer", 6, mount_layer},
+    {"count-ooms", 1, do_count_ooms},
+    {"own-cores", 0, do_own_cores},
+    {"reclaim", 5, reclaim_memory},
+    {"prefetch", 2, prefetch_memory},
     {"exec", 1, do_exec},
     {NULL, 0, NULL},
 };

@@ -12,4 +12,8 @@ void write_text(const char *path, int flags, const char *text);
 /* The "layer" instruction. */
 void mount_layer(char **args);
 
+/* The "reclaim" and "prefetch" instructions. */
+void reclaim_memory(char **args);
+void prefetch_memory(char **args);
+
 #endif

@@ -1,0 +1,58 @@
+// Finds out whether the node's paging, or its shortage of memory, may be holding the sandbox up.
+//
+// A workload can bring about none of these signs on a node with room: its own limit never swaps it, and the
+// backend keeps it from paging itself out.
+#include "paging.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+// The kernel publishes a cgroup's counters only in batches, or after two seconds.
+#define COUNTER_LAG (2500 * MILLISECOND)
+// Reading back what was taken is allowed for at 20 MiB a second, up to less than would make a command `stalled`.
+#define REREAD_PER_MIB (50 * MILLISECOND)
+#define REREAD_MAX (30 * SECOND)
+
+static uint64_t swap_traffic;
+static Micros swapping_until, reread_left;
+
+// Empty if there is no such file.
+static void read_file(int fd, char *text, size_t size) {
+  ssize_t count = fd < 0 ? 0 : pread(fd, text, size - 1, 0);
+  text[MAX(count, 0)] = '\0';
+}
+
+static uint64_t number_after(const char *text, const char *key) {
+  const char *found = strstr(text, key);
+  return found ? strtoull(found + strlen(key), NULL, 10) : 0;
+}
+
+// Whether any of the sandbox's pages went to swap or came back since the last call.
+static bool has_swapped(void) {
+  char text[4096];
+  read_file(descriptors.memory, text, sizeof text);
+  uint64_t before = swap_traffic;
+  swap_traffic = number_after(text, "\nworkingset_refault_anon ") + number_after(text, "\nswap ");
+  return swap_traffic != before;
+}
+
+static bool node_is_short(void) {
+  char text[32];
+  read_file(descriptors.shortage, text, sizeof text);
+  return strtoll(text, NULL, 10) > real_now();
+}
+
+void paging_forget(void) { has_swapped(); }
+
+void paging_taken(uint32_t mib) { reread_left = MIN(reread_left + mib * REREAD_PER_MIB, REREAD_MAX); }
+
+Paging paging_look(bool is_blocked, Micros span) {
+  bool swapped = has_swapped(), is_active = swapped || node_is_short();
+  if (swapped) swapping_until = now() + COUNTER_LAG;
+  if (!is_blocked) return is_active ? PAGING_SLOWS : PAGING_NONE;
+  if (is_active || now() < swapping_until) return PAGING_BLOCKS;
+  if (reread_left <= 0) return PAGING_NONE;
+  reread_left -= span;
+  return PAGING_BLOCKS;
+}
