@@ -1,5 +1,5 @@
 import { Option, type Command } from 'commander';
-import { whole } from './values.js';
+import { duration, whole } from './values.js';
 
 export interface SimOptions {
   readonly seed?: number;
@@ -9,6 +9,8 @@ export interface SimOptions {
   readonly scenario?: string;
   readonly nodes?: number;
   readonly html?: string;
+  readonly real?: boolean;
+  readonly duration?: number;
   readonly json?: boolean;
 }
 
@@ -41,6 +43,19 @@ export function addSimCommand(program: Command): void {
     .option('--scenario <name or file>', 'scale-unit, or a JSON file with your own cluster and workload')
     .option('--nodes <count>', 'play it on this many nodes, with the same load on each', whole(1))
     .option('--html <file>', 'also write the report as a page with plots')
+    .optionsGroup('Real processes:')
+    .addOption(
+      new Option(
+        '--real',
+        'inflict the faults on three real nodes and NATS servers instead; needs root',
+      ).conflicts(['seeds', 'jobs', 'transcript', 'scenario', 'nodes', 'html']),
+    )
+    .addOption(
+      new Option(
+        '--duration <duration>',
+        'random faults for this long, as in 10m (default: each fault once)',
+      ).argParser(duration),
+    )
     .addHelpText(
       'after',
       `
@@ -48,11 +63,14 @@ Examples:
   rollbox sim --seeds 2000
   rollbox sim --seed 7 --transcript
   rollbox sim --scenario scale-unit --nodes 16 --html report.html
+  rollbox sim --real --duration 10m
 
 Exit code: 0 if every check holds; 1 after a violation, or if 200 or more seeds miss a rare path or a fault.`,
     )
     .action(async (options: SimOptions) => {
-      if (options.scenario === undefined) await (await import('./sim/chaos.js')).chaos(options);
+      if (options.duration && !options.real) program.error('error: --duration goes with --real');
+      if (options.real) await (await import('./sim-real.js')).simReal(options);
+      else if (options.scenario === undefined) await (await import('./sim/chaos.js')).chaos(options);
       else await (await import('./sim/scale.js')).scale(options.scenario, options);
     });
 }
