@@ -9,6 +9,7 @@ import { encode } from '../actors/protocol/codec.js';
 import { ensureServer, stopServer } from '../journal/server/index.js';
 import { startServer, until } from '../journal/testing/servers.js';
 import { connect } from './index.js';
+import { NatsTransport } from './nats-transport.js';
 
 const server = await startServer(t);
 const { url, token, folder } = server;
@@ -98,12 +99,15 @@ await t.test(
   'a broken connection fails requests in flight, and the client comes back by itself',
   async (t) => {
     const heard = await standIn(t);
-    const [hasty, patient] = [await connect({ retryForMs: 0 }), await connect()];
-    t.teardown(() => Promise.all([hasty.close(), patient.close()]));
-    const unanswered = hasty.list().catch((error) => error);
+    await using patient = await connect();
+    const transport = await NatsTransport.open({ servers: url, token });
+    t.teardown(() => transport.close());
+    const unanswered = transport
+      .request('rollbox.v1.default.any.list', encode({}), 3_600_000)
+      .catch((error) => error);
     await until('the request has arrived', () => heard.some(({ subject }) => subject.endsWith('.list')));
     process.kill(server.pid, 'SIGKILL');
-    t.match(await unanswered, { code: 'unavailable', retryable: true });
+    t.equal((await unanswered).reason, 'disconnected');
     await stopServer(folder);
     await t.rejects(connect(), { code: 'unavailable', message: /Cannot connect to/ });
     const status = patient.status();

@@ -1,0 +1,50 @@
+import { fileURLToPath } from 'node:url';
+import t from 'tap';
+import { TestNode } from '../../scripts/testing/test-node.js';
+
+const node = await TestNode.start(t);
+const client = await node.connect();
+
+function run(example: string, args: string[], env = {}) {
+  const path = fileURLToPath(new URL(`${example}.js`, import.meta.url));
+  return node.launch(process.execPath, [path, ...args], { env }).ended;
+}
+
+async function runWorker(job: string): Promise<unknown[]> {
+  const { code, stdout, stderr } = await run('worker', [job]);
+  if (code !== 0) throw new Error(stderr);
+  return stdout
+    .trim()
+    .split('\n')
+    .map((line) => JSON.parse(line));
+}
+
+await t.test('the worker scores its rollouts, and a second run only replays them', async (t) => {
+  const rewards = (resumed: boolean) => [
+    { name: 'job/add', reward: 1, resumed },
+    { name: 'job/multiply', reward: 0, resumed },
+  ];
+  t.same(await runWorker('job'), rewards(false));
+  const { sandbox, steps } = await client.history('job/add');
+  t.match(sandbox, { status: 'stopped', annotations: { reward: 1 } });
+  t.same(await runWorker('job'), rewards(true));
+  t.same((await client.history('job/add')).steps, steps);
+});
+
+await t.test('it masks a rollout that the platform lost', async (t) => {
+  await client.sandbox({ name: 'unlucky/add' });
+  await client.fault('unlucky/add', 'lost');
+  t.same(await runWorker('unlucky'), [
+    { name: 'unlucky/add', reward: null, masked: 'lost' },
+    { name: 'unlucky/multiply', reward: 0, resumed: false },
+  ]);
+});
+
+await t.test('the stock NATS client runs a command once, and replays it', async (t) => {
+  const env = { ROLLBOX_URL: node.file.url, ROLLBOX_TOKEN: node.file.token };
+  const args = ['plain', 'cat /proc/sys/kernel/random/uuid; seq 100000; exit 3'];
+  const first = await run('plain-nats', args, env);
+  t.match(first, { code: 3, stdout: /^[0-9a-f-]{36}\n1\n[^]*\n100000\n$/ });
+  t.ok((await run('plain-nats', args, env)).stdout === first.stdout);
+  t.match(await client.history('plain'), { sandbox: { status: 'stopped' }, steps: { length: 1 } });
+});
