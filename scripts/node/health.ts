@@ -1,9 +1,12 @@
 // The daemon's HTTP port, on loopback, and the probe that `up`, `down` and `status` make of it.
 import { once } from 'node:events';
-import { createServer } from 'node:http';
+import { createServer, get, type IncomingMessage } from 'node:http';
 import type { AddressInfo } from 'node:net';
+import { json } from 'node:stream/consumers';
 import { failure, messageOf } from '../../actors/protocol/errors.js';
 import type { NodeReport } from '../../actors/protocol/info.js';
+
+const PROBE_TIMEOUT_MS = 5000;
 
 export interface Health {
   readonly status: 'ok' | 'starting' | 'leaving' | 'journal-unreachable';
@@ -33,11 +36,16 @@ export async function serveHealth(port: number, measure: () => Promise<Health>):
 
 /** Null unless process `pid` answers there within a few seconds. */
 export async function probeHealth(http: string, pid: number): Promise<Health | null> {
+  // Not fetch: it can stay unsettled, with nothing to keep this process alive, if the daemon exits meanwhile.
+  const request = get(`${http}/health`, { agent: false }).on('error', () => {});
+  const timer = setTimeout(() => request.destroy(new Error('timed out')), PROBE_TIMEOUT_MS);
   try {
-    const response = await fetch(`${http}/health`, { signal: AbortSignal.timeout(5000) });
-    const health = (await response.json()) as Health;
+    const [response] = (await once(request, 'response')) as [IncomingMessage];
+    const health = (await json(response)) as Health;
     return health.pid === pid ? health : null;
   } catch {
     return null;
+  } finally {
+    clearTimeout(timer);
   }
 }
