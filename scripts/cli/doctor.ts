@@ -21,8 +21,8 @@ async function nodeFinding(home: string): Promise<Finding> {
   return { name: 'node', ok: false, detail: `process ${pid}: ${status}`, advice };
 }
 
-async function packagesFinding(): Promise<Finding> {
-  const missing = await missingPrerequisites();
+function packagesFinding(): Finding {
+  const missing = missingPrerequisites();
   if (missing.length === 0) return { name: 'packages', ok: true, detail: 'all are installed' };
   const advice = 'On Debian and Ubuntu, "rollbox up" as root installs them.';
   return { name: 'packages', ok: false, detail: `missing: ${missing.join(', ')}`, advice };
@@ -31,7 +31,7 @@ async function packagesFinding(): Promise<Finding> {
 export async function doctor(options: { json?: boolean }): Promise<void> {
   const home = homeFolder();
   const store = layerStoreOf(home, { ...rememberedConfig(home), ...givenConfig({}) });
-  const checks = [await packagesFinding(), ...(await diagnose({ home, store })), await nodeFinding(home)];
+  const checks = [packagesFinding(), ...(await diagnose({ home, store })), await nodeFinding(home)];
   const ok = checks.every((check) => check.ok);
   if (!ok) process.exitCode = EXIT.failure;
   if (options.json) return printJson({ ok, checks });

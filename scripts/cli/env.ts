@@ -8,7 +8,7 @@ import { print, printJson, say } from './print.js';
 
 /** A server that listens on every address is reached here by loopback, and elsewhere by this host's name. */
 export function urlForOthers(url: string, listen: string | undefined): string {
-  const everywhere = listen !== undefined && /^(0\.0\.0\.0|\[::\]|::|)(:\d+)?$/.test(listen);
+  const everywhere = listen !== undefined && /^(0\.0\.0\.0|\[::\]|::|)(:\d+)?$|^\d+$/.test(listen);
   return everywhere ? `nats://${hostname()}:${new URL(url).port}` : url;
 }
 

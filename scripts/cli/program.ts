@@ -44,6 +44,8 @@ function addWorkCommands(program: Command): void {
     .option('--job <name>', "names the sandboxes <job>/<task> (default: the file's name)")
     .option('-o, --out <file>', 'where the results go, one line a task (default: stdout)')
     .option('-c, --concurrency <count>', "rollouts at once (default: twice the cluster's cores)", whole(1))
+    .option('--timeout <duration>', 'for each command of a task without timeoutMs (default: 10m)', duration)
+    .option('--cpu-timeout <duration>', 'the same for CPU time and cpuTimeoutMs (default: none)', duration)
     .option('--fresh', 'restart every rollout instead of resuming')
     .option('--check', 'check the file and run nothing')
     .option('--json', 'print the summary as JSON; needs --out or --check')

@@ -16,6 +16,8 @@ interface RunFlags {
   readonly job?: string;
   readonly out?: string;
   readonly concurrency?: number;
+  readonly timeout?: number;
+  readonly cpuTimeout?: number;
   readonly fresh?: boolean;
   readonly check?: boolean;
   readonly json?: boolean;
@@ -24,6 +26,8 @@ interface RunFlags {
 /** Below the longest string that Node can hold. */
 const TASK_FILE_MB_MAX = 500;
 const ERRORS_SHOWN = 5;
+const NAMES_SHOWN = 3;
+const REPORT_MS = 30_000;
 
 type Tally = Record<ResultLine['status'] | Exclude<Rollout['origin'], 'new'>, number>;
 
@@ -63,11 +67,23 @@ async function runAll(job: Job, tasks: Task[], concurrency: number, results: Res
     return { result, origin: 'new' };
   };
 
+  const running = new Set<string>();
+  let finished = 0;
+  // Without a terminal there is no bar, and one endless command would look like a hang.
+  const reporter = setInterval(() => {
+    const some = [...running].slice(0, NAMES_SHOWN).map((name) => JSON.stringify(name));
+    if (running.size > some.length) some.push(`and ${running.size - some.length} more`);
+    if (!process.stderr.isTTY) say(`${finished} of ${tasks.length} have ended. Running: ${some.join(', ')}.`);
+  }, REPORT_MS);
+
   bar.start(tasks.length, 0, tally);
   try {
     await pLimit(concurrency).map(tasks, async (task, index) => {
+      running.add(task.name);
       const { result, origin } = outage ? skip(task, outage) : await runRollout(job, task);
       if (result.error?.code === 'unavailable') outage = result.error;
+      running.delete(task.name);
+      finished++;
       results.put(index, result);
       tally[result.status]++;
       if (origin !== 'new') tally[origin]++;
@@ -77,6 +93,7 @@ async function runAll(job: Job, tasks: Task[], concurrency: number, results: Res
       bar.increment(tally);
     });
   } finally {
+    clearInterval(reporter);
     bar.stop();
   }
   for (const error of errors) say(error);
@@ -106,7 +123,13 @@ export async function run(path: string, flags: RunFlags): Promise<void> {
   }
   const name = check(field.name, flags.job ?? parse(path).name, '--job');
   const label = path === '-' ? 'stdin' : path;
-  const tasks = parseTasks(bytes, label, name);
+  const timeoutMs = check(field.durationMs.optional(), flags.timeout, '--timeout in ms');
+  const cpuTimeoutMs = check(field.durationMs.optional(), flags.cpuTimeout, '--cpu-timeout in ms');
+  const tasks = parseTasks(bytes, label, name).map((task) => ({
+    ...task,
+    timeoutMs: task.timeoutMs ?? timeoutMs,
+    cpuTimeoutMs: task.cpuTimeoutMs ?? cpuTimeoutMs,
+  }));
   if (flags.check) {
     if (flags.json)
       return printJson({ job: name, tasks: tasks.length, names: tasks.map((task) => task.name) });

@@ -51,21 +51,22 @@ async function writeFiles(box: Sandbox, files: Task['files']): Promise<void> {
 }
 
 async function play(box: Sandbox, task: Task, result: ResultLine): Promise<void> {
-  const { timeoutMs, verify } = task;
+  const { timeoutMs, cpuTimeoutMs, verify } = task;
+  const bounds = { timeoutMs, cpuTimeoutMs };
   await writeFiles(box, task.files);
   for (const command of task.steps ?? []) {
-    result.steps.push({ command, ...commandRecord(await box.shell(command, { timeoutMs })) });
+    result.steps.push({ command, ...commandRecord(await box.shell(command, bounds)) });
   }
   if (verify == null) return;
   // Nothing that the steps started may see the verifier's files, or tamper with its run.
   await box.killProcesses();
   await writeFiles(box, task.verifyFiles);
-  result.verify = { command: verify, ...commandRecord(await box.exec(verify, { timeoutMs })) };
+  result.verify = { command: verify, ...commandRecord(await box.exec(verify, bounds)) };
   result.status = result.verify.ok ? 'passed' : 'failed';
 }
 
 async function attempt(job: Job, task: Task, ifExists: IfExists): Promise<[ResultLine, Sandbox | null]> {
-  const { name, labels, timeoutMs, files, steps, verifyFiles, verify, ...options } = task;
+  const { name, labels, timeoutMs, cpuTimeoutMs, files, steps, verifyFiles, verify, ...options } = task;
   const result = emptyResult(name);
   let box: Sandbox | null = null;
   try {

@@ -32,6 +32,7 @@ const task = z.strictObject({
   labels: field.labels.nullish(),
   secrets: field.secrets.nullish(),
   timeoutMs: field.durationMs.nullish(),
+  cpuTimeoutMs: field.durationMs.nullish(),
   files: files.nullish(),
   steps: z.array(field.systemText(LIMITS.commandBytes), 'must be an array of scripts').nullish(),
   verifyFiles: files.nullish(),
