@@ -10,6 +10,7 @@ import { failure, hasCode, messageOf } from '../../actors/protocol/errors.js';
 import type { ResolvedImage } from '../../actors/protocol/options.js';
 import { type ConnectedGuest, connectGuest } from '../guest/index.js';
 import { SandboxCgroups, idsWithCgroups } from '../host/sandbox-cgroups.js';
+import { ShortageLog } from '../host/shortage-log.js';
 import { resolveImage } from '../images/store.js';
 import { CHANNEL, idsWithFolders, removalCommand, sandboxFolder } from './folders.js';
 import { launchInstructions } from './launch.js';
@@ -30,6 +31,7 @@ export class ContainerBackend implements Backend {
   readonly #connections = new Map<string, Connection>();
   readonly #starting = pLimit(AT_ONCE);
   readonly #removing = pLimit(AT_ONCE);
+  readonly #shortages = new ShortageLog();
   #workshop: Promise<Workshop>;
   #closed = false;
 
@@ -99,7 +101,7 @@ export class ContainerBackend implements Backend {
     this.#closed = true;
     await Promise.all([...this.#connections.keys()].map((id) => this.#disconnect(id, 'detach')));
     await (await this.#workshop.catch(() => null))?.launcher.close();
-    await this.sandboxes.close();
+    await Promise.all([this.sandboxes.close(), this.#shortages.close()]);
   }
 
   #requireOpen(): void {
@@ -135,7 +137,13 @@ export class ContainerBackend implements Backend {
     const { id, incarnation } = placement;
     const cgroups = new SandboxCgroups(this.site.tree, id);
     const verdicts = new MemoryVerdicts(ledger, {
-      counts: () => cgroups.memoryCounts(),
+      counts: async () => {
+        const counts = await cgroups.memoryCounts();
+        return {
+          ...counts,
+          logged: counts.kills > 0 ? await this.#shortages.latest(cgroups.workload.memory) : 0,
+        };
+      },
       save: (memory) => saveState(sandboxFolder(this.site.home, id), { incarnation, memory }),
       onError: (err) => this.logger.warn({ err, id }, 'cannot keep count of kills for memory'),
     });

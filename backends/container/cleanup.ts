@@ -10,7 +10,7 @@ import { distinct, ownHierarchies } from '../host/hierarchies.js';
 import { attachedLoops } from '../host/layer-mounts.js';
 import { SandboxCgroups, idsWithCgroups } from '../host/sandbox-cgroups.js';
 import { runTool } from '../host/tools.js';
-import { backendFolder, idsWithFolders, removalCommand, sandboxFolder } from './folders.js';
+import { backendFolder, idsWithFolders, probeHome, removalCommand, sandboxFolder } from './folders.js';
 
 const KILLS_AT_ONCE = 64;
 const LOOP_WAIT_MS = 60_000;
@@ -34,6 +34,7 @@ export async function leftovers(home: string): Promise<string[]> {
     ...cgroups.map((folder) => `cgroup ${folder}`),
     ...(await attachedLoops(backendFolder(home))).map((device) => `loop device ${device}`),
     ...(await idsWithFolders(home)).map((id) => `folder ${sandboxFolder(home, id)}`),
+    ...(existsSync(probeHome(home)) ? await leftovers(probeHome(home)) : []),
   ];
 }
 
@@ -50,6 +51,7 @@ async function awaitLoops(folder: string): Promise<void> {
 
 /** Kills every container of the home. No daemon may be running on it. Can be repeated after a failure. */
 export async function removeEverything({ home, logger }: { home: string; logger: Logger }): Promise<void> {
+  if (existsSync(probeHome(home))) await removeEverything({ home: probeHome(home), logger });
   const folder = backendFolder(home);
   const tree = await findTree(folder, ownHierarchies());
   await emptyCgroup(launcherCgroup(tree));

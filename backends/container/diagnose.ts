@@ -1,6 +1,6 @@
 // Says which isolation and limits are in force, by starting a sandbox and looking at it from both sides.
 import { existsSync } from 'node:fs';
-import { mkdir, mkdtemp, readFile, rm } from 'node:fs/promises';
+import { mkdir, readFile, rm } from 'node:fs/promises';
 import { release } from 'node:os';
 import { dirname, join } from 'node:path';
 import type { Backend } from '../../actors/ports/backend.js';
@@ -12,10 +12,10 @@ import { counter, ownHierarchies } from '../host/hierarchies.js';
 import { SANDBOX_IDS } from '../host/layer-mounts.js';
 import { buildPrograms } from '../host/programs.js';
 import { SandboxCgroups, swapLimitFile } from '../host/sandbox-cgroups.js';
-import { runTool } from '../host/tools.js';
+import { runTool, withLock } from '../host/tools.js';
 import { hasBaseImage } from '../images/base.js';
 import { removeEverything } from './cleanup.js';
-import { backendFolder } from './folders.js';
+import { backendFolder, probeHome } from './folders.js';
 import { CAPABILITIES } from './oci-config.js';
 import { openContainerBackend } from './open.js';
 
@@ -136,10 +136,9 @@ async function limits(tree: CgroupTree, joined: boolean): Promise<Finding[]> {
   ];
 }
 
-/** The probe has a home of its own, on the same file system, so a running node is not disturbed. */
-async function probe(parent: string, store: string): Promise<Finding[]> {
-  await mkdir(parent, { recursive: true, mode: 0o700 });
-  const home = await mkdtemp(join(parent, 'doctor-'));
+/** Also clears what an interrupted probe has left. */
+async function probe(home: string, store: string): Promise<Finding[]> {
+  await removeEverything({ home, logger: SILENT });
   let backend;
   try {
     backend = await openContainerBackend({ home, store, logger: SILENT });
@@ -149,7 +148,7 @@ async function probe(parent: string, store: string): Promise<Finding[]> {
   } finally {
     await backend?.close();
     await removeEverything({ home, logger: SILENT });
-    await rm(home, { recursive: true });
+    await rm(home, { recursive: true, force: true });
   }
 }
 
@@ -161,10 +160,11 @@ export async function diagnose({ home, store }: { home: string; store: string })
   let inForce: Finding[] = [];
   const started = await attempt(
     'sandbox',
-    'The kernel needs EROFS, loop devices, overlays and user namespaces (on Ubuntu, linux-modules-extra has ' +
+    'Unless the cause is named above: the kernel needs EROFS, loop devices, overlays and user namespaces (on Ubuntu, linux-modules-extra has ' +
       'EROFS). ROLLBOX_HOME must be on a local file system such as ext4 or XFS, not on an overlay or NFS.',
     async () => {
-      inForce = await probe(home, store);
+      await mkdir(home, { recursive: true, mode: 0o700 });
+      inForce = await withLock(`${probeHome(home)}.lock`, () => probe(probeHome(home), store));
       return 'a container started and ran a command';
     },
   );

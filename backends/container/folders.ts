@@ -16,6 +16,11 @@ export function backendFolder(home: string): string {
   return resolve(home, 'containers');
 }
 
+/** The home of the sandbox that `diagnose` tries, apart from any node that is running. */
+export function probeHome(home: string): string {
+  return resolve(home, 'doctor');
+}
+
 export function sandboxesFolder(home: string): string {
   return join(backendFolder(home), 'sandboxes');
 }

@@ -1,11 +1,12 @@
 import t from 'tap';
+import { shortageIn } from '../host/shortage-log.js';
 import { MemoryVerdicts, NO_KILLS } from './memory-verdict.js';
 import { until } from './testing/test-backend.js';
 
 const NEVER_MS = 2 ** 30;
 
 function sandbox(t, ledger = NO_KILLS, settleMs = NEVER_MS) {
-  const world = { kills: 0, limitHits: 0, saved: ledger };
+  const world = { kills: 0, limitHits: 0, logged: 0, saved: ledger };
   const ports = {
     counts: async () => ({ ...world }),
     save: async (saved) => void (world.saved = saved),
@@ -57,4 +58,23 @@ await t.test('the next daemon gives the same verdict', async (t) => {
   Object.assign(second.world, { limitHits: 9, kills: 2 });
   t.equal(await second.verdict(0, 1), 'host-memory');
   t.equal(await second.verdict(1, 2), 'result');
+});
+
+await t.test("the kernel's log outweighs hits, once for each line", async (t) => {
+  const { world, verdict } = sandbox(t);
+  Object.assign(world, { limitHits: 900, kills: 1, logged: 77 });
+  t.equal(await verdict(0, 1), 'host-memory');
+  world.kills = 2;
+  t.equal(await verdict(1, 2), 'result');
+
+  const own = '/node/rollbox-1/workloads/s-a';
+  const line = (cause: string, name = 'python3', priority = 6) =>
+    `${priority},77,1234,-;oom-kill:constraint=CONSTRAINT_MEMCG,nodemask=(null),cpuset=/,mems_allowed=0,` +
+    `${cause},task_memcg=${own},task=${name},pid=9,uid=0\n`;
+  const found = { cgroup: 'rollbox-1/workloads/s-a', sequence: 77 };
+  t.same(shortageIn(line('global_oom')), found);
+  t.same(shortageIn(line('oom_memcg=/node')), found);
+  t.equal(shortageIn(line(`oom_memcg=${own}`)), null);
+  t.equal(shortageIn(line(`oom_memcg=${own}`, ',global_oom')), null);
+  t.equal(shortageIn(line('global_oom', 'python3', 14)), null, 'written by a process');
 });

@@ -1,7 +1,8 @@
 // Tells a kill at the sandbox's own memory limit from a kill by a shortage above it.
 //
 // The kernel counts both alike, but only the first comes with a hit of the sandbox's own limit. A workload cannot
-// hit that limit without the counter showing it, so it cannot pass its own kill off as the host's.
+// hit that limit without the counter showing it, so it cannot pass its own kill off as the host's. Where there are
+// hits and a shortage too, the kernel's log decides.
 import { z } from 'zod';
 import { failure } from '../../actors/protocol/errors.js';
 import type { StepFacts } from '../guest/index.js';
@@ -17,25 +18,37 @@ export const killLedger = z.object({
   judged: z.int(),
   /** The limit hits up to this one explain no later kill. */
   spentHits: z.int(),
+  /** The lines of the kernel's log up to this one have been taken into account. */
+  logged: z.int().default(0),
   /** The first and last kill of each run that was the host's doing. */
   shortages: z.array(z.tuple([z.int(), z.int()])),
   /** The kills up to this one were before the end of some command that has had its verdict. */
   reported: z.int(),
 });
 export type KillLedger = z.infer<typeof killLedger>;
-export const NO_KILLS: KillLedger = { judged: 0, spentHits: 0, shortages: [], reported: 0 };
+export const NO_KILLS: KillLedger = { judged: 0, spentHits: 0, logged: 0, shortages: [], reported: 0 };
 
-export function judgeKills(ledger: KillLedger, { kills, limitHits }: MemoryCounts): KillLedger {
+export interface Evidence extends MemoryCounts {
+  /** The kernel log's latest line on a shortage that hit this sandbox, or 0. */
+  readonly logged: number;
+}
+
+function judgeKills(ledger: KillLedger, { kills, limitHits, logged }: Evidence): KillLedger {
   if (kills <= ledger.judged) return ledger;
-  if (limitHits > ledger.spentHits) return { ...ledger, judged: kills };
+  if (limitHits > ledger.spentHits && logged <= ledger.logged) return { ...ledger, judged: kills };
   const shortages: KillLedger['shortages'] = [...ledger.shortages, [ledger.judged + 1, kills]];
-  return { ...ledger, judged: kills, shortages: shortages.slice(-SHORTAGES_KEPT) };
+  return {
+    ...ledger,
+    judged: kills,
+    logged: Math.max(logged, ledger.logged),
+    shortages: shortages.slice(-SHORTAGES_KEPT),
+  };
 }
 
 type Kills = Pick<StepFacts, 'oomKillsBefore' | 'oomKillsAfter'>;
 
 /** A kill between commands may have taken a server that later ones need, so the next command reports it. */
-export function metShortage(ledger: KillLedger, { oomKillsBefore, oomKillsAfter }: Kills): boolean {
+function metShortage(ledger: KillLedger, { oomKillsBefore, oomKillsAfter }: Kills): boolean {
   const before = Math.min(oomKillsBefore, ledger.reported);
   return (
     before < oomKillsAfter &&
@@ -44,7 +57,7 @@ export function metShortage(ledger: KillLedger, { oomKillsBefore, oomKillsAfter 
 }
 
 export interface MemoryPorts {
-  counts(): Promise<MemoryCounts>;
+  counts(): Promise<Evidence>;
   save(ledger: KillLedger): Promise<void>;
   /** For failures of the work that no command waits for. */
   onError(error: unknown): void;

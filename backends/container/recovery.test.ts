@@ -11,7 +11,7 @@ import { processesIn } from '../host/delegation.js';
 import { distinct } from '../host/hierarchies.js';
 import { Launcher } from '../host/launcher.js';
 import { buildPrograms } from '../host/programs.js';
-import { sandboxFolder } from './folders.js';
+import { probeHome, sandboxFolder } from './folders.js';
 import { diagnose, leftovers, removeEverything } from './index.js';
 import { launchInstructions } from './launch.js';
 import { readHostConfig } from './oci-config.js';
@@ -210,6 +210,12 @@ await t.test('the cgroups are found from another cgroup, and without their recor
 
 await t.test('diagnose tries a real sandbox, and says what is missing', async (t) => {
   const { home } = await TestBackend.prepare(t);
+  const interrupted = new TestBackend(probeHome(home), STORE);
+  await interrupted.reopen();
+  await interrupted.create('probe');
+  await interrupted.backend.close();
+  t.ok((await ofSandboxes(home)).length > 0, 'what an interrupted run leaves belongs to the home');
+
   const findings = await diagnose({ home, store: STORE });
   const failed = findings.filter(({ ok, name }) => !ok && name !== 'swap limit');
   t.same(failed, []);
@@ -219,7 +225,7 @@ await t.test('diagnose tries a real sandbox, and says what is missing', async (t
       name,
     );
   }
-  t.same(await readdir(home), []);
+  t.same(await readdir(home), ['doctor.lock']);
 
   const bare = join(home, 'bare');
   await mkdir(bare);

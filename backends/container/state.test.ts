@@ -22,7 +22,7 @@ async function stateFrom(text: string) {
 await t.test("a sandbox's state", async (t) => {
   t.same(await stateFrom(STATE), {
     incarnation: 3,
-    memory: { judged: 2, spentHits: 7, shortages: [[2, 2]], reported: 1 },
+    memory: { judged: 2, spentHits: 7, logged: 0, shortages: [[2, 2]], reported: 1 },
   });
   t.equal(await stateFrom(STATE.slice(0, 30)), null, 'cut short');
   t.equal(await stateFrom(STATE.replace(bootId(), 'another')), null, 'from before a reboot');

@@ -17,7 +17,7 @@ import { V2_CONTROLLERS, delegate, processesIn, startingCgroup, undelegate } fro
 import { type Folders, type Hierarchies, distinct, eachController } from './hierarchies.js';
 import { publishJson } from './publish.js';
 import { readRecord, recordHead } from './records.js';
-import { isErrno, unlessMissing } from './tools.js';
+import { isErrno, unlessMissing, withLock } from './tools.js';
 
 /** A process in uninterruptible sleep, as on a hung network mount, outlasts SIGKILL. */
 const KILL_WAIT_MS = 60_000;
@@ -61,12 +61,17 @@ export async function findTree(home: string, { version, own }: Hierarchies): Pro
 /** The record comes first, so that no crash leaves cgroups which nothing points to. */
 export async function makeTree(home: string, { version, roots }: CgroupTree): Promise<void> {
   await publishJson(treeRecordPath(home), { ...recordHead(), roots });
-  if (version === 2) await delegate(dirname(roots.pids), V2_CONTROLLERS);
   for (const root of distinct(roots)) {
     for (const part of ['guests', 'workloads']) await mkdir(join(root, part), { recursive: true });
   }
   if (version === 2) {
-    for (const folder of [roots.pids, join(roots.pids, 'workloads')]) await delegate(folder, V2_CONTROLLERS);
+    const parent = dirname(roots.pids);
+    // Another home may be taking the same parent's controllers back.
+    await withLock(parent, async () => {
+      for (const folder of [parent, roots.pids, join(roots.pids, 'workloads')]) {
+        await delegate(folder, V2_CONTROLLERS);
+      }
+    });
   }
   await mkdir(launcherCgroup({ version, roots }), { recursive: true });
 }
@@ -140,5 +145,6 @@ export async function removeTree({ version, roots }: CgroupTree): Promise<void> 
     await removeCgroup(folder);
   };
   for (const root of distinct(roots)) await remove(root);
-  if (version === 2) await undelegate(dirname(roots.pids), V2_CONTROLLERS);
+  const parent = dirname(roots.pids);
+  if (version === 2) await withLock(parent, () => undelegate(parent, V2_CONTROLLERS));
 }

@@ -1,13 +1,21 @@
 // Under cgroups v2, a cgroup can hand controllers to its children only while it holds no process itself.
+import { existsSync } from 'node:fs';
 import { mkdir, readFile, readdir, rmdir, writeFile } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
-import { isErrno, unlessMissing } from './tools.js';
+import { setTimeout as delay } from 'node:timers/promises';
+import { isErrno, runTool, unlessMissing } from './tools.js';
 
 export const V2_CONTROLLERS = ['cpu', 'memory', 'pids'];
 
 /** Takes the processes of the cgroup that the node was started in. Every limit on them still holds. */
 const LEAF = 'rollbox-processes';
-const MOVE_ROUNDS = 100;
+const ROUNDS = 100;
+
+const SYSTEMD_SETTINGS: Readonly<Record<string, string>> = {
+  cpu: 'CPUWeight=100',
+  memory: 'MemoryAccounting=yes',
+  pids: 'TasksAccounting=yes',
+};
 
 /** A node that starts from among processes that were moved belongs beside them, not below. */
 export function startingCgroup(own: string): string {
@@ -33,10 +41,36 @@ function control(folder: string, sign: '+' | '-', controllers: readonly string[]
   return writeFile(join(folder, 'cgroup.subtree_control'), controllers.map((name) => sign + name).join(' '));
 }
 
-/** Lets the children of `folder` use the controllers. Nothing above `folder` is changed. */
-export async function delegate(folder: string, controllers: readonly string[]): Promise<void> {
+async function missingFrom(folder: string, controllers: readonly string[]): Promise<string[]> {
   const available = await wordsIn(folder, 'cgroup.controllers');
-  const missing = controllers.filter((name) => !available.includes(name));
+  return controllers.filter((name) => !available.includes(name));
+}
+
+/**
+ * systemd gives a unit only the controllers that some setting needs, so a plain service or login has no `cpu`. The
+ * cgroups above are systemd's to write, so it is asked. The settings are its defaults, and last until a reboot.
+ */
+async function askSystemd(folder: string, controllers: readonly string[]): Promise<void> {
+  const unit = basename(folder);
+  if (!/\.(service|scope)$/.test(unit) || !existsSync('/run/systemd/system')) return;
+  const settings = (await missingFrom(folder, controllers)).flatMap((name) => SYSTEMD_SETTINGS[name] ?? []);
+  if (settings.length === 0) return;
+  try {
+    await runTool('systemctl', ['set-property', '--runtime', '--', unit, ...settings]);
+  } catch {
+    // The unit is a user manager's, say. The caller reports what is still missing, and how to get it.
+    return;
+  }
+  // systemd answers first and writes the cgroups afterwards.
+  for (let round = 0; round < ROUNDS && (await missingFrom(folder, controllers)).length > 0; round++) {
+    await delay(100);
+  }
+}
+
+/** Lets the children of `folder` use the controllers. */
+export async function delegate(folder: string, controllers: readonly string[]): Promise<void> {
+  await askSystemd(folder, controllers);
+  const missing = await missingFrom(folder, controllers);
   if (missing.length > 0) {
     throw new Error(
       `The cgroup ${folder} was not given these controllers: ${missing.join(', ')}. Under systemd, start ` +
@@ -48,7 +82,7 @@ export async function delegate(folder: string, controllers: readonly string[]): 
       return await control(folder, '+', controllers);
     } catch (error) {
       // A process that forks while it is being moved leaves its child behind, hence the rounds.
-      if (!isErrno(error, 'EBUSY') || round === MOVE_ROUNDS) throw error;
+      if (!isErrno(error, 'EBUSY') || round === ROUNDS) throw error;
     }
     await mkdir(join(folder, LEAF), { recursive: true });
     await moveProcesses(folder, join(folder, LEAF));
@@ -66,9 +100,7 @@ export async function undelegate(folder: string, controllers: readonly string[])
       await moveProcesses(join(folder, LEAF), folder);
       return void (await unlessMissing(rmdir(join(folder, LEAF))));
     } catch (error) {
-      if (!isErrno(error, 'EBUSY')) throw error;
-      // Another node has just started here, and will do this when it ends.
-      if (round === MOVE_ROUNDS) return;
+      if (!isErrno(error, 'EBUSY') || round === ROUNDS) throw error;
     }
   }
 }

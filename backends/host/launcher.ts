@@ -79,7 +79,7 @@ export class Launcher {
   }
 
   get alive(): boolean {
-    return this.#death === null;
+    return this.#death === null && this.#child.exitCode === null && this.#child.signalCode === null;
   }
 
   /** Carries out the instructions in a new process, up to the first that fails. Gives what it printed. */
