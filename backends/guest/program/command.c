@@ -46,6 +46,8 @@ void command_begin(Step *step, const Request *request) {
     step_fail(step, plan.on_terminal ? NO_TERMINAL : NO_PROCESS);
   } else if ((step->pid = launch(&plan, &step->report)) < 0) {
     step_fail(step, NO_PROCESS);
+  } else {
+    meter_restart_clock(step, false);
   }
 }
 
@@ -111,10 +113,15 @@ bool killing_is_due(Killing *killing) {
 
 bool killing_is_overdue(const Killing *killing) { return now() - killing->since > KILLING_MAX; }
 
+static unsigned kill_earlier(const Step *step) {
+  unsigned left = signal_marked(1, step_mark(step), 0, SIGKILL) + (shell_pid != 0);
+  for (const Step *other = steps; other != step; other = other->next) left += other->pid && is_command(other);
+  return left;
+}
+
 void command_advance(Step *step) {
   if (!killing_is_due(&step->killing)) return;
-  unsigned left = step->work.kind == KILL_ALL ? signal_marked(1, step_mark(step), 0, SIGKILL) + (shell_pid != 0)
-                                              : signal_tree(step, SIGKILL);
+  unsigned left = step->work.kind == KILL_ALL ? kill_earlier(step) : signal_tree(step, SIGKILL);
   if (left > 0 && !killing_is_overdue(&step->killing)) return;
   if (step->pid) step->status = SIGKILL;
   step_finish(step);

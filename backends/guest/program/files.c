@@ -28,6 +28,13 @@ void file_begin(Step *step) {
   else if (step->pid == 0) run_file_call(&step->work);
 }
 
+bool is_file_helper(pid_t pid) {
+  for (Step *step = steps; step; step = step->next) {
+    if (step->pid == pid) return !is_command(step);
+  }
+  return false;
+}
+
 void file_stopped(Step *step) { kill(step->pid, ++step->stops > STOPS_MAX ? SIGKILL : SIGCONT); }
 
 void file_exited(Step *step, int status) {

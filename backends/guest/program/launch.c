@@ -101,7 +101,7 @@ static void become(const Account *account, bool on_terminal) {
 
 static void set_environment(Span env, const Account *account) {
   size_t count;
-  environ = split_words(env, 0, &count);
+  environ = split_words(env, &count);
   setenv("HOME", account->home ? account->home : "/", false);
   if (!account->name) return;
   setenv("USER", account->name, false);
@@ -129,7 +129,7 @@ static int exec_on_path(char **argv) {
 
 static _Noreturn void exec_words(Span words) {
   size_t count;
-  char **argv = split_words(words, 0, &count);
+  char **argv = split_words(words, &count);
   int error = exec_on_path(argv);
   bool missing = error == ENOENT || error == ENOTDIR;
   dprintf(2, "%.4096s: %s\n", argv[0], missing && !strchr(argv[0], '/') ? "command not found" : strerror(error));

@@ -19,7 +19,10 @@
 #define FAIR_SHARE 0.9
 // A starved command may run over by the larger of these.
 #define ALLOWANCE_LIMITS 9
+#ifndef ALLOWANCE_MIN
 #define ALLOWANCE_MIN (60 * SECOND)
+#endif
+#define SET_UP_LIMIT_MIN (10 * SECOND)
 // Sampling takes at most one part in this many of a core, however many threads there are.
 #define SAMPLING_RATIO 10
 
@@ -54,7 +57,14 @@ void meter_start(Step *step) {
   Meter *meter = &step->meter;
   meter->oom_kills_before = oom_kills();
   meter->group_at_start = group_cpu();
-  meter->started = meter->sampled = now();
+  meter->started = now();
+}
+
+void meter_restart_clock(Step *step, bool is_setting_up) {
+  Clock *clock = &step->meter.clock;
+  *clock = (Clock){.group_cpu = group_cpu(), .guest_wait = cpu_wait_of(1)};
+  clock->since = clock->sampled = now();
+  step->meter.is_setting_up = is_setting_up;
 }
 
 void meter_discount(Step *step, pid_t pid) {
@@ -97,13 +107,24 @@ void meter_stop(Step *step) {
   settle(meter, group_cpu());
 }
 
+typedef struct {
+  Micros time, group_cpu, guest_wait;
+  unsigned runnable;
+  double cores_wanted;
+  bool node_has_room;
+  bool is_joining;  // a new process is waiting for the kernel's cgroup lock, which all sandboxes share
+} Sample;
+
 static void measure_any(pid_t pid, void *context) {
+  Sample *sample = context;
   Mark mark = mark_of(pid);
   Step *step = running_step_marked(mark);
   Usage usage;
   if (!usage_of(pid, &usage)) return;
   if (step) step->meter.live_cpu += usage.cpu;
-  *(unsigned *)context += runnable_threads(pid, &usage, step ? &step->meter.live_cpu_wait : NULL);
+  // A command's process is marked as soon as it has joined.
+  if (mark == 0 && usage.state == 'D') sample->is_joining |= !is_file_helper(pid);
+  sample->runnable += runnable_threads(pid, &usage, step ? &step->meter.live_cpu_wait : NULL);
 }
 
 static unsigned core_count(void) {
@@ -111,41 +132,42 @@ static unsigned core_count(void) {
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : CPU_SETSIZE;
 }
 
-typedef struct {
-  Micros time, group_cpu;
-  double cores_wanted;
-  bool node_has_room;
-} Sample;
-
-static void credit_starvation(Step *step, const Sample *sample, Micros used) {
-  Meter *meter = &step->meter;
-  Micros span = sample->time - meter->sampled;
+static void advance_clock(Step *step, const Sample *sample) {
+  Clock *clock = &step->meter.clock;
+  Micros span = sample->time - clock->sampled, used = sample->group_cpu - clock->group_cpu;
   Micros demand = sample->cores_wanted * span;
   // Threads that share one core while others are free have pinned themselves to it.
   if (sample->node_has_room) demand = MIN(demand, MAX(span, used));
-  meter->demand += demand;
-  if (sample->cores_wanted > 0) meter->runnable += span;
-  else if (input_is_late(step)) meter->unfed += span;
-  meter->starved = meter->unfed;
-  if (descriptors.cpu < 0 || meter->group_cpu >= FAIR_SHARE * meter->demand) return;
-  meter->starved += meter->runnable * (1 - (double)meter->group_cpu / meter->demand);
+  clock->demand += demand;
+  clock->used += MAX(used, 0);
+  if (sample->cores_wanted > 0) clock->runnable += span;
+  else if (sample->is_joining || input_is_late(step)) clock->held_up += span;
+  // The command may have been waiting for the guest to empty or fill a pipe.
+  else clock->held_up += MIN(span, MAX(sample->guest_wait - clock->guest_wait, 0));
+  clock->sampled = sample->time;
+  clock->group_cpu = sample->group_cpu;
+  clock->guest_wait = sample->guest_wait;
+  clock->starved = clock->held_up;
+  if (descriptors.cpu < 0 || clock->used >= FAIR_SHARE * clock->demand) return;
+  clock->starved += clock->runnable * (1 - (double)clock->used / clock->demand);
 }
 
-static Micros allowance(const Step *step) {
-  return MAX(ALLOWANCE_LIMITS * (Micros)step->work.timeout_us, ALLOWANCE_MIN);
+static Micros time_limit(const Step *step) {
+  return MAX((Micros)step->work.timeout_us, step->meter.is_setting_up ? SET_UP_LIMIT_MIN : 0);
 }
 
 static Micros time_left(const Step *step) {
-  const Meter *meter = &step->meter;
-  return step->work.timeout_us + MIN(meter->starved, allowance(step)) - (meter->sampled - meter->started);
+  const Clock *clock = &step->meter.clock;
+  Micros allowance = MAX(ALLOWANCE_LIMITS * time_limit(step), ALLOWANCE_MIN);
+  return time_limit(step) + MIN(clock->starved, allowance) - (clock->sampled - clock->since);
 }
 
 static void enforce(Step *step) {
+  const Clock *clock = &step->meter.clock;
   bool over_cpu = step->work.cpu_timeout_us && step->meter.cpu >= (Micros)step->work.cpu_timeout_us;
   if (!over_cpu && !(step->work.timeout_us && time_left(step) <= 0)) return;
   step->timed_out = true;
-  Micros charged = step->meter.sampled - step->meter.started - step->meter.starved;
-  step->stalled = !over_cpu && charged < (Micros)step->work.timeout_us;
+  step->stalled = !over_cpu && clock->sampled - clock->since - clock->starved < time_limit(step);
   command_abort(step);
 }
 
@@ -164,7 +186,7 @@ static Micros sample_due(const Step *step) {
     Micros soonest = ((Micros)work->cpu_timeout_us - step->meter.cpu) * 1000 / MAX(milli_cpus, 1000);
     interval = MIN(interval, MAX(soonest, INTERVAL_MIN));
   }
-  return MAX(step->meter.sampled + interval, not_before);
+  return MAX(step->meter.clock.sampled + interval, not_before);
 }
 
 static Micros own_cpu(void) {
@@ -175,21 +197,19 @@ static Micros own_cpu(void) {
 
 static void take_sample(void) {
   Micros cpu_before = own_cpu();
-  Sample sample = {.time = now(), .group_cpu = group_cpu()};
-  unsigned runnable = 0, cores = core_count();
-  each_process(measure_any, &runnable);
-  sample.cores_wanted = MIN(MIN(runnable, cores), milli_cpus / 1000.0);
+  Sample sample = {.time = now(), .group_cpu = group_cpu(), .guest_wait = cpu_wait_of(1)};
+  unsigned cores = core_count();
+  each_process(measure_any, &sample);
+  sample.cores_wanted = MIN(MIN(sample.runnable, cores), milli_cpus / 1000.0);
   if (sample.cores_wanted > 1) {
-    double others = (double)runnable_on_node() - runnable - 1;
+    double others = (double)runnable_on_node() - sample.runnable - 1;
     sample.node_has_room = cores - others >= sample.cores_wanted;
   }
   for (Step *step = steps; step; step = step->next) {
     if (step->state != RUNNING || !is_command(step)) continue;
-    Micros used_before = step->meter.group_cpu;
     settle(&step->meter, sample.group_cpu);
     if (!is_metered(step)) continue;
-    credit_starvation(step, &sample, step->meter.group_cpu - used_before);
-    step->meter.sampled = sample.time;
+    advance_clock(step, &sample);
     enforce(step);
   }
   not_before = sample.time + SAMPLING_RATIO * (own_cpu() - cpu_before);

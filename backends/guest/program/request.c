@@ -129,10 +129,10 @@ bool parse_request(Span frame, Request *request) {
   return reader.ok && reader.rest.size == 0;
 }
 
-char **split_words(Span block, size_t spare, size_t *count) {
+char **split_words(Span block, size_t *count) {
   *count = 0;
   for (size_t at = 0; at < block.size; at++) *count += block.data[at] == '\0';
-  char **list = allocate((*count + spare + 1) * sizeof *list);
+  char **list = allocate((*count + 1) * sizeof *list);
   const char *word = block.data;
   for (size_t index = 0; index < *count; index++, word += strlen(word) + 1) list[index] = (char *)word;
   return list;

@@ -61,5 +61,5 @@ typedef struct {
 long frame_size(Span bytes);
 // False unless `frame` is one whole, well-formed request. Of a hello in another version, it reads only the version.
 bool parse_request(Span frame, Request *request);
-// The strings of `block` as a NULL-terminated array, with room for `spare` more.
-char **split_words(Span block, size_t spare, size_t *count);
+// The strings of `block` as a NULL-terminated array.
+char **split_words(Span block, size_t *count);

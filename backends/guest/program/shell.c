@@ -50,6 +50,7 @@ static struct {
   bool shell_is_busy;  // it owes a report
   pid_t holder;
   int holder_report;
+  bool children_are_gone;
   unsigned deaf_rounds;
   Micros cpu_at_abort;
 } turn = {.holder_report = -1};
@@ -114,6 +115,7 @@ static bool start_shell(const Step *step) {
 static void greet(void) {
   const Work *work = &turn.step->work;
   turn.phase = GREETING;
+  meter_restart_clock(turn.step, true);
   turn.shell_is_new = !shell_pid;
   if (!shell_pid && !start_shell(turn.step)) {
     fail_turn((Failure){NO_PROCESS, errno});
@@ -134,6 +136,7 @@ static void start_holder(Phase phase) {
   snprintf(user, sizeof user, "%u:%u", uid, gid);
   Launch plan = {.program = RUN_HOLDER, .folder = "/", .user = user, .mark = setup_mark(step), .fds = {-1, -1, -1, -1}};
   turn.phase = phase;
+  meter_restart_clock(step, true);
   step->muted = phase == INIT;
   bool ready = (plan.fds[0] = phase == INIT ? dup(descriptors.null) : input_open(step)) >= 0 &&
                output_open(step, plan.fds + 1) &&
@@ -157,6 +160,8 @@ static void send_script(void) {
   pid_t pid = turn.holder;
   bytes_print(&shell.out, "\\command . /proc/%d/fd/3 </proc/%d/fd/0 >|/proc/%d/fd/1 2>|/proc/%d/fd/2\n", pid, pid, pid, pid);
   expect_report();
+  bytes_flush(&shell.out, shell.socket);
+  meter_restart_clock(turn.step, false);
 }
 
 static void on_holder_ready(void *unused) {
@@ -240,30 +245,34 @@ void shell_stopped(pid_t pid) {
   if (pid == turn.holder ? turn.holder_report >= 0 : pid == shell_pid && turn.phase == GREETING) kill(pid, SIGCONT);
 }
 
-static void interrupt_shell(unsigned processes_left) {
+// One round of getting the shell to drop its script. Returns whether its children may be killed now. Until it has
+// taken the signal they must not be: it would go on with the next command, or with half a command substitution.
+static bool interrupt_shell(void) {
   Usage usage;
-  if (!usage_of(shell_pid, &usage)) return;
-  if (turn.cpu_at_abort < 0) turn.cpu_at_abort = usage.cpu;
-  turn.deaf_rounds += processes_left == 0 && usage.state != 'R' && usage.state != 'D';
-  if (turn.deaf_rounds > DEAF_ROUNDS_MAX || usage.cpu - turn.cpu_at_abort > DEAF_CPU_MAX) kill(shell_pid, SIGKILL);
+  if (!usage_of(shell_pid, &usage)) return true;
+  bool was_told = turn.cpu_at_abort >= 0;
+  if (!was_told) turn.cpu_at_abort = usage.cpu;
+  turn.deaf_rounds += turn.children_are_gone && usage.state != 'R' && usage.state != 'D';
+  bool deaf = turn.deaf_rounds > DEAF_ROUNDS_MAX || usage.cpu - turn.cpu_at_abort > DEAF_CPU_MAX;
+  kill(shell_pid, deaf ? SIGKILL : SIGURG);
+  kill(shell_pid, SIGCONT);
   // The interrupt may drop the request for a report along with the command.
   if (shell.out.size == 0) ask_for_report();
+  return was_told && usage.state != 'R' && usage.state != 'D';
 }
 
 static void advance_abort(Step *step) {
   if (!killing_is_due(&step->killing)) return;
-  bool set_up = turn.phase == SCRIPT, overdue = killing_is_overdue(&step->killing);
+  bool set_up = turn.phase == SCRIPT, overdue = killing_is_overdue(&step->killing), may_kill = true;
   if (shell_pid && (!set_up || (overdue && turn.shell_is_busy))) {
     kill(shell_pid, SIGKILL);
     step->shell_ended = true;
   } else if (turn.shell_is_busy) {
-    // The trap must be pending before the shell sees its child die, or it would go on to the next command.
-    kill(shell_pid, SIGURG);
-    kill(shell_pid, SIGCONT);
+    may_kill = interrupt_shell();
   }
-  unsigned left = signal_marked(set_up ? step_mark(step) : setup_mark(step), step_mark(step), shell_pid, SIGKILL);
-  if (turn.shell_is_busy) interrupt_shell(left);
-  if (overdue || (left == 0 && !turn.shell_is_busy && (set_up || !shell_pid))) end_turn();
+  Mark first = set_up ? step_mark(step) : setup_mark(step);
+  turn.children_are_gone = signal_marked(first, step_mark(step), shell_pid, may_kill ? SIGKILL : SIGSTOP) == 0;
+  if (overdue || (turn.children_are_gone && !turn.shell_is_busy && (set_up || !shell_pid))) end_turn();
 }
 
 // A shell step waits for earlier ones, and for an earlier kill-all.
@@ -279,7 +288,7 @@ void shell_advance(void) {
   if (turn.step && turn.step->killing.since) advance_abort(turn.step);
   while (!turn.step && (turn.step = next_in_queue())) {
     turn.step->state = RUNNING;
-    turn.shell_is_busy = false;
+    turn.shell_is_busy = turn.children_are_gone = false;
     turn.deaf_rounds = 0;
     turn.cpu_at_abort = -1;
     meter_start(turn.step);

@@ -35,7 +35,7 @@ static void send_end(Step *step) {
   put_u64(&body, meter->cpu);
   put_u64(&body, meter->cpu_wait);
   put_u64(&body, meter->group_cpu);
-  put_u64(&body, meter->starved);
+  put_u64(&body, meter->clock.starved);
   put_u64(&body, meter->oom_kills_before);
   put_u64(&body, meter->oom_kills_after);
   output_put(&body, step, (uint64_t[]){0, 0});

@@ -47,15 +47,24 @@ typedef struct {
   uint32_t request;
 } Content;
 
+// The time that counts against a step's limit.
 typedef struct {
-  Micros started, ended, sampled;
-  Micros cpu, cpu_wait;                // the best figures so far
-  Micros past_cpu, past_cpu_wait;      // of processes that are gone, less what the shell had before the step
-  Micros live_cpu, live_cpu_wait;      // of the others, in the latest sample
-  Micros group_at_start, group_cpu;    // the whole sandbox's use: before the step, and since
-  Micros runnable, demand, unfed;      // what `starved` is worked out from
-  Micros starved;
+  Micros since, sampled;
+  Micros group_cpu, guest_wait;  // the counters at the latest sample
+  Micros runnable, demand, used;
+  Micros held_up;  // by the guest or the host, while the sandbox had nothing to run
+  Micros starved;  // all that is not charged
+} Clock;
+
+typedef struct {
+  Micros started, ended;
+  Micros cpu, cpu_wait;              // the best figures so far
+  Micros past_cpu, past_cpu_wait;    // of processes that are gone, less what the shell had before the step
+  Micros live_cpu, live_cpu_wait;    // of the others, in the latest sample
+  Micros group_at_start, group_cpu;  // the whole sandbox's use: before the step, and since
   uint64_t oom_kills_before, oom_kills_after;
+  Clock clock;
+  bool is_setting_up;  // the clock is timing the guest's own preparations
 } Meter;
 
 // Rounds of SIGKILL, until a tree of processes is gone.
@@ -148,6 +157,7 @@ void shell_stopped(pid_t pid);
 
 // files.c
 void file_begin(Step *step);
+bool is_file_helper(pid_t pid);
 void file_stopped(Step *step);
 void file_exited(Step *step, int status);
 void file_serve_content(const Request *request);
@@ -157,6 +167,8 @@ void file_close_content(Step *step);
 // meter.c
 extern uint32_t milli_cpus;
 void meter_start(Step *step);
+// Gives the step its whole time limit from now. A set-up gets some seconds, however short that is.
+void meter_restart_clock(Step *step, bool is_setting_up);
 // Leaves out what a process that the step takes over has used before.
 void meter_discount(Step *step, pid_t pid);
 // Charges a process that has ended. `cpu_wait` had to be read before it was reaped.
