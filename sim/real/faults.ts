@@ -1,7 +1,7 @@
 // The faults. Each strikes at once, lasts until the cluster has made progress or taken over, and is then undone.
 import { GRACE_MS } from './machines.js';
 import type { Cut } from './network.js';
-import { HOSTS, SERVERS, type Host } from './site.js';
+import { HOSTS, NODES, SERVERS, type Host } from './site.js';
 import type { Stage } from './stage.js';
 import type { Worker } from './workers.js';
 
@@ -105,11 +105,24 @@ const NATS_FAULTS = {
     ),
   'nats-deaf': (stage, { server }) =>
     cut(stage, server, deaf(server, peersOf(server)), throughElection(stage)),
-  /** All three are killed, for longer than the grace time. */
-  async 'nats-outage'(stage) {
+  /**
+   * All three are killed, for longer than the grace time. One node finds its way back after the others, who would
+   * fence it at once if they counted the outage against it.
+   */
+  async 'nats-outage'(stage, { node }) {
     const last = (): Promise<void> => stage.progress(Infinity, 1.2 * GRACE_MS);
     const each = await Promise.all(SERVERS.map((server) => kill(stage, server, last)));
-    return { victim: 'all servers', last, undo: () => each.forEach(({ undo }) => undo()) };
+    const undo = async (): Promise<void> => {
+      const mend = await stage.network.cut(mute(node));
+      const startedAtMs = Date.now();
+      for (const server of each) server.undo();
+      await stage.until('a node is back', () =>
+        NODES.some((any) => stage.witness.servesSince(any, startedAtMs)),
+      );
+      await stage.progress(Infinity, GRACE_MS / 4);
+      await mend();
+    };
+    return { victim: 'all servers', last, undo };
   },
 } satisfies Record<string, Fault>;
 

@@ -93,6 +93,7 @@ const FORBIDDEN = [
   ['unexplained-end', 'a sandbox is evicted', (run) => (kept(run).end.reason = 'evicted')],
   ['early-takeover', 'a node is fenced within its grace time', (run) => (run.nodeEntries[1].atMs = 5000)],
   ['early-takeover', 'a node is fenced for an outage of NATS', (run) => (run.faults = [fault('nats-outage', 'all servers', 1100, 9500)])],
+  ['early-takeover', 'a node is fenced as soon as NATS has a leader again', (run) => (run.faults = [fault('nats-outage', 'all servers', 1100, 1500)])],
   ['journal-flawed', 'a journal has a gap', (run) => run.journalFlaws.push('a gap')],
   ['unsettled', 'a sandbox never ends', (run) => (kept(run).end = null)],
   ['unsettled', 'a worker never hears the end', (run) => run.told.pop()],
@@ -108,7 +109,10 @@ const ALLOWED = [
   ['a step of unknown outcome did not run', (run) => run.counters.g.pop()],
   ['a starved node misses its grace time with no fault', (run) => (run.faults = [])],
   ['a machine is back before anybody takes it over', (run) => [neverFenced(run), (run.faults[0].kind = 'machine-dies')]],
-  ['a node stays silent for a grace time beside an outage', (run) => run.faults.push(fault('nats-outage', 'all servers', 2000, 2900))],
+  ['a node stays silent for a grace time beside an outage', (run) => {
+    run.faults.push(fault('nats-outage', 'all servers', 1100, 1500));
+    run.nodeEntries.push({ ...entry(0, 1900, 'started'), node: 'node1' });
+  }],
   ['the fence was compacted away unseen', (run) => run.nodeEntries.splice(2, 2)],
   ['the host ran out of memory, and said so', (run) => {
     Object.assign(kept(run).steps[1], { answer: null, error: error('host-memory') });

@@ -12,12 +12,11 @@ const STEPS_BETWEEN = 20;
 export const TOUR: readonly Round[] = [
   ['worker-killed', 'daemon-killed'],
   ['worker-frozen', 'daemon-frozen'],
-  ['workers-deaf', 'node-mute'],
+  ['workers-deaf', 'node-mute', 'nats-cut-off'],
   ['machine-dies'],
   ['nats-killed', 'node-deaf'],
   ['owner-frozen', 'nats-frozen'],
   ['node-cut-off', 'nats-deaf'],
-  ['nats-cut-off'],
   ['nats-outage'],
 ];
 

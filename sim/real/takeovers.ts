@@ -10,27 +10,44 @@ export interface Takeover {
   readonly fromMs: number;
   toMs: number;
   readonly fencedAtMs: number;
-  /** How long the node had written nothing, less the time in which no NATS server ran. */
+  /** How long the node had written nothing, less the outages of NATS. */
   readonly silentMs: number;
   readonly justified: boolean;
 }
 
-function outageWithin({ faults }: Evidence, fromMs: number, toMs: number): number {
+type Span = readonly [fromMs: number, toMs: number];
+
+/**
+ * An outage goes on after the servers have started, until they have leaders. The first entry that any node makes
+ * afterwards shows when that was, but may itself be late, so half a grace time before it is not counted.
+ */
+function outagesOf({ faults, nodeEntries, graceMs }: Evidence): Span[] {
   return faults
     .filter(({ kind }) => kind === 'nats-outage')
-    .reduce(
-      (sum, fault) => sum + Math.max(0, Math.min(toMs, fault.toMs) - Math.max(fromMs, fault.fromMs)),
-      0,
-    );
+    .map(({ fromMs, toMs }) => {
+      const backAtMs = nodeEntries.reduce(
+        (first, { atMs }) => (atMs > toMs ? Math.min(first, atMs) : first),
+        Infinity,
+      );
+      return [fromMs, Math.max(toMs, backAtMs - graceMs / 2)];
+    });
+}
+
+function overlapMs(spans: readonly Span[], [fromMs, toMs]: Span): number {
+  return spans.reduce(
+    (sum, span) => sum + Math.max(0, Math.min(toMs, span[1]) - Math.max(fromMs, span[0])),
+    0,
+  );
 }
 
 function takeoversIn(evidence: Evidence, entries: readonly NodeEntry[]): Takeover[] {
+  const outages = outagesOf(evidence);
   const found: Takeover[] = [];
   let open: Takeover[] = [];
   let aliveAtMs = entries[0]?.atMs ?? 0;
   let due = 0;
   for (const { node, counter, atMs, own, events } of entries) {
-    const silentMs = atMs - aliveAtMs - outageWithin(evidence, aliveAtMs, atMs);
+    const silentMs = atMs - aliveAtMs - overlapMs(outages, [aliveAtMs, atMs]);
     const justified = silentMs >= CLOCK_SLACK * evidence.graceMs;
     // Entries that were compacted unseen may have held a fence, but only if there was time for one.
     if (events.includes('fenced') || (counter > due && justified)) {

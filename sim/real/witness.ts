@@ -30,12 +30,14 @@ export class Witness {
     });
   }
 
-  /** Whether each node has written its journal since then, and says that it takes sandboxes. */
+  /** Whether the node has written its journal since then, and says that it takes sandboxes. */
+  servesSince(node: string, sinceMs: number): boolean {
+    const last = this.lastEntry(node);
+    return last?.own === true && last.atMs > sinceMs && this.heartbeats.get(node)?.state === 'serving';
+  }
+
   allServeSince(sinceMs: number): boolean {
-    return NODES.every((node) => {
-      const last = this.lastEntry(node);
-      return last?.own && last.atMs > sinceMs && this.heartbeats.get(node)?.state === 'serving';
-    });
+    return NODES.every((node) => this.servesSince(node, sinceMs));
   }
 
   /** Whether the others have fenced the node and recorded all its sandboxes as lost. */
