@@ -12,6 +12,7 @@ import type { Use } from '../../actors/protocol/info.js';
 import type { ResolvedImage } from '../../actors/protocol/options.js';
 import { connectGuest } from '../guest/index.js';
 import { SandboxCgroups, idsWithCgroups } from '../host/sandbox-cgroups.js';
+import { ShortageLog } from '../host/shortage-log.js';
 import { resolveImage } from '../images/store.js';
 import { CHANNEL, idsWithFolders, removalCommand, sandboxFolder } from './folders.js';
 import { launchInstructions } from './launch.js';
@@ -34,6 +35,7 @@ export class ContainerBackend implements Backend {
   readonly #starting = pLimit(AT_ONCE);
   readonly #removing = pLimit(AT_ONCE);
   readonly #overcommit: Overcommit;
+  readonly #shortages = new ShortageLog();
   #workshop: Promise<Workshop>;
   #closed = false;
 
@@ -141,7 +143,7 @@ export class ContainerBackend implements Backend {
     await this.watch.close();
     await Promise.all([...this.#connections.keys()].map((id) => this.#disconnect(id, 'detach')));
     await (await this.#workshop.catch(() => null))?.launcher.close();
-    await this.sandboxes.close();
+    await Promise.all([this.sandboxes.close(), this.#shortages.close()]);
   }
 
   #requireOpen(): void {
@@ -183,7 +185,13 @@ export class ContainerBackend implements Backend {
     const { id, incarnation } = placement;
     const cgroups = new SandboxCgroups(this.site.tree, id, placement.spec.priority);
     const verdicts = new MemoryVerdicts(ledger, {
-      counts: () => cgroups.memoryCounts(),
+      counts: async () => {
+        const counts = await cgroups.memoryCounts();
+        return {
+          ...counts,
+          logged: counts.kills > 0 ? await this.#shortages.latest(cgroups.workload.memory) : 0,
+        };
+      },
       save: (memory) => saveState(sandboxFolder(this.site.home, id), { incarnation, memory }),
       onError: (err) => this.logger.warn({ err, id }, 'cannot keep count of kills for memory'),
     });
