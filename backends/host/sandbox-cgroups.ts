@@ -78,8 +78,7 @@ export class SandboxCgroups {
   /** Comes first in a launch: from here on, `remove` kills the launch wherever it has got to. */
   enterAsGuest(): Instruction[] {
     const { roots } = this.#tree;
-    // Guests are never frozen.
-    const shared = distinct({ ...roots, freezer: roots.pids }).filter((root) => root !== roots.pids);
+    const shared = distinct(roots).filter((root) => root !== roots.pids);
     const folders = [this.#guest, ...shared.map((root) => join(root, 'guests'))];
     return [
       ['folder', this.#guest, '0755'],

@@ -103,6 +103,9 @@ export function placementOf(
     lifetimeMs,
     env: {},
     shellInit: '',
+    priority: 'latency-sensitive',
+    pauseAfterMs: null,
+    pausedTimeoutMs: DEFAULTS.pausedTimeoutMs,
   };
   const spec = { ...defaults, ...changes, image: { ...image, ...changes.image } };
   const gone: string[] = [];

@@ -4,12 +4,15 @@
 // counts the sandbox's runnable threads. Capped by its quota, they add up to the CPU that it would have used on an
 // idle node, and its cgroup says what it did use. A workload that competes with itself, or runs into its quota, uses
 // all that it could have, and so earns nothing.
+//
+// Nor is time charged that the sandbox spends in the kernel, or waiting for a disk, while the node is paging it.
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "paging.h"
 #include "processes.h"
 
 #define SAMPLES_PER_LIMIT 20
@@ -47,10 +50,23 @@ static uint64_t oom_kills(void) {
   return keyed ? count : 0;
 }
 
-static Micros group_cpu(void) {
+// v2 gives microseconds after a key, and v1 bare nanoseconds.
+static Micros read_cpu(int fd, const char *key) {
   bool keyed = false;
-  int64_t count = read_counter(descriptors.cpu, "usage_usec ", &keyed);
+  int64_t count = read_counter(fd, key, &keyed);
   return count < 0 ? 0 : keyed ? count : count / 1000;
+}
+
+static Micros group_cpu(void) { return read_cpu(descriptors.cpu, "usage_usec "); }
+static Micros user_cpu(void) { return read_cpu(descriptors.user_cpu, "user_usec "); }
+
+static bool is_limited(const Step *step) { return step->work.timeout_us || step->work.cpu_timeout_us; }
+
+static bool is_only_limited(const Step *step) {
+  for (const Step *other = steps; other; other = other->next) {
+    if (other != step && other->state == RUNNING && is_limited(other)) return false;
+  }
+  return is_limited(step);
 }
 
 void meter_start(Step *step) {
@@ -62,7 +78,8 @@ void meter_start(Step *step) {
 
 void meter_restart_clock(Step *step, bool is_setting_up) {
   Clock *clock = &step->meter.clock;
-  *clock = (Clock){.group_cpu = group_cpu(), .guest_wait = cpu_wait_of(1)};
+  *clock = (Clock){.group_cpu = group_cpu(), .user_cpu = user_cpu(), .guest_wait = cpu_wait_of(1)};
+  if (is_only_limited(step)) paging_forget();
   clock->since = clock->sampled = now();
   step->meter.is_setting_up = is_setting_up;
 }
@@ -95,7 +112,7 @@ static void measure_own(pid_t pid, void *context) {
   Usage usage;
   if (mark_of(pid) != step_mark(step) || !usage_of(pid, &usage)) return;
   step->meter.live_cpu += usage.cpu;
-  runnable_threads(pid, &usage, &step->meter.live_cpu_wait);
+  count_threads(pid, &usage, &(Census){0}, &step->meter.live_cpu_wait);
 }
 
 void meter_stop(Step *step) {
@@ -108,8 +125,9 @@ void meter_stop(Step *step) {
 }
 
 typedef struct {
-  Micros time, group_cpu, guest_wait;
-  unsigned runnable;
+  Micros time, group_cpu, user_cpu, guest_wait;
+  Census threads;
+  Paging paging;
   double cores_wanted;
   bool node_has_room;
   bool is_joining;  // a new process is waiting for the kernel's cgroup lock, which all sandboxes share
@@ -124,7 +142,7 @@ static void measure_any(pid_t pid, void *context) {
   if (step) step->meter.live_cpu += usage.cpu;
   // A command's process is marked as soon as it has joined.
   if (mark == 0 && usage.state == 'D') sample->is_joining |= !is_file_helper(pid);
-  sample->runnable += runnable_threads(pid, &usage, step ? &step->meter.live_cpu_wait : NULL);
+  count_threads(pid, &usage, &sample->threads, step ? &step->meter.live_cpu_wait : NULL);
 }
 
 static unsigned core_count(void) {
@@ -132,9 +150,16 @@ static unsigned core_count(void) {
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : CPU_SETSIZE;
 }
 
-static void advance_clock(Step *step, const Sample *sample) {
+// Only the workload's own code counts as progress here, so this covers any wait for a core too.
+static void note_paging(Clock *clock, const Sample *sample, Micros span, Micros used) {
+  Micros user = MIN(sample->user_cpu - clock->user_cpu, used);
+  clock->paging_cpu += used - user;
+  if (sample->paging == PAGING_BLOCKS) clock->held_up += span;
+  else clock->held_up += MAX(span - (Micros)(user / sample->cores_wanted), 0);
+}
+
+static void note_demand(Step *step, const Sample *sample, Micros span, Micros used) {
   Clock *clock = &step->meter.clock;
-  Micros span = sample->time - clock->sampled, used = sample->group_cpu - clock->group_cpu;
   Micros demand = sample->cores_wanted * span;
   // Threads that share one core while others are free have pinned themselves to it.
   if (sample->node_has_room) demand = MIN(demand, MAX(span, used));
@@ -144,7 +169,16 @@ static void advance_clock(Step *step, const Sample *sample) {
   else if (sample->is_joining || input_is_late(step)) clock->held_up += span;
   // The command may have been waiting for the guest to empty or fill a pipe.
   else clock->held_up += MIN(span, MAX(sample->guest_wait - clock->guest_wait, 0));
+}
+
+static void advance_clock(Step *step, const Sample *sample) {
+  Clock *clock = &step->meter.clock;
+  Micros span = sample->time - clock->sampled, used = sample->group_cpu - clock->group_cpu;
+  bool is_paged = sample->paging == PAGING_BLOCKS || (sample->paging == PAGING_SLOWS && sample->cores_wanted > 0);
+  if (is_paged) note_paging(clock, sample, span, used);
+  else note_demand(step, sample, span, used);
   clock->sampled = sample->time;
+  clock->user_cpu = sample->user_cpu;
   clock->group_cpu = sample->group_cpu;
   clock->guest_wait = sample->guest_wait;
   clock->starved = clock->held_up;
@@ -162,12 +196,18 @@ static Micros time_left(const Step *step) {
   return time_limit(step) + MIN(clock->starved, allowance) - (clock->sampled - clock->since);
 }
 
+static Micros cpu_left(const Step *step) {
+  Micros limit = step->work.cpu_timeout_us;
+  return limit + MIN(step->meter.clock.paging_cpu, ALLOWANCE_LIMITS * limit) - step->meter.cpu;
+}
+
 static void enforce(Step *step) {
   const Clock *clock = &step->meter.clock;
-  bool over_cpu = step->work.cpu_timeout_us && step->meter.cpu >= (Micros)step->work.cpu_timeout_us;
+  bool over_cpu = step->work.cpu_timeout_us && cpu_left(step) <= 0;
   if (!over_cpu && !(step->work.timeout_us && time_left(step) <= 0)) return;
   step->timed_out = true;
-  step->stalled = !over_cpu && clock->sampled - clock->since - clock->starved < time_limit(step);
+  if (over_cpu) step->stalled = step->meter.cpu - clock->paging_cpu < (Micros)step->work.cpu_timeout_us;
+  else step->stalled = clock->sampled - clock->since - clock->starved < time_limit(step);
   command_abort(step);
 }
 
@@ -177,13 +217,13 @@ static bool is_metered(const Step *step) {
 
 static Micros sample_due(const Step *step) {
   const Work *work = &step->work;
-  if (!is_metered(step) || !(work->timeout_us || work->cpu_timeout_us)) return INT64_MAX;
+  if (!is_metered(step) || !is_limited(step)) return INT64_MAX;
   Micros interval = INTERVAL_MAX;
   if (work->timeout_us) interval = MIN(interval, (Micros)work->timeout_us / SAMPLES_PER_LIMIT);
   interval = MAX(interval * jitter, INTERVAL_MIN);
   if (work->timeout_us) interval = MIN(interval, MAX(time_left(step), MILLISECOND));
   if (work->cpu_timeout_us) {
-    Micros soonest = ((Micros)work->cpu_timeout_us - step->meter.cpu) * 1000 / MAX(milli_cpus, 1000);
+    Micros soonest = cpu_left(step) * 1000 / MAX(milli_cpus, 1000);
     interval = MIN(interval, MAX(soonest, INTERVAL_MIN));
   }
   return MAX(step->meter.clock.sampled + interval, not_before);
@@ -197,12 +237,13 @@ static Micros own_cpu(void) {
 
 static void take_sample(void) {
   Micros cpu_before = own_cpu();
-  Sample sample = {.time = now(), .group_cpu = group_cpu(), .guest_wait = cpu_wait_of(1)};
+  Sample sample = {.time = now(), .group_cpu = group_cpu(), .user_cpu = user_cpu(), .guest_wait = cpu_wait_of(1)};
   unsigned cores = core_count();
   each_process(measure_any, &sample);
-  sample.cores_wanted = MIN(MIN(sample.runnable, cores), milli_cpus / 1000.0);
+  sample.paging = paging_look(sample.threads.blocked > 0);
+  sample.cores_wanted = MIN(MIN(sample.threads.runnable, cores), milli_cpus / 1000.0);
   if (sample.cores_wanted > 1) {
-    double others = (double)runnable_on_node() - sample.runnable - 1;
+    double others = (double)runnable_on_node() - sample.threads.runnable - 1;
     sample.node_has_room = cores - others >= sample.cores_wanted;
   }
   for (Step *step = steps; step; step = step->next) {

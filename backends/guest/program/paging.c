@@ -15,7 +15,7 @@
 #define REREAD_MAX (30 * SECOND)
 
 static uint64_t swap_traffic;
-static Micros swapping_until, reread_left;
+static Micros looked, swapping_until, reread_left;
 
 // Empty if there is no such file.
 static void read_file(int fd, char *text, size_t size) {
@@ -43,11 +43,16 @@ static bool node_is_short(void) {
   return strtoll(text, NULL, 10) > real_now();
 }
 
-void paging_forget(void) { has_swapped(); }
+void paging_forget(void) {
+  has_swapped();
+  looked = now();
+}
 
 void paging_taken(uint32_t mib) { reread_left = MIN(reread_left + mib * REREAD_PER_MIB, REREAD_MAX); }
 
-Paging paging_look(bool is_blocked, Micros span) {
+Paging paging_look(bool is_blocked) {
+  Micros span = now() - looked;
+  looked += span;
   bool swapped = has_swapped(), is_active = swapped || node_is_short();
   if (swapped) swapping_until = now() + COUNTER_LAG;
   if (!is_blocked) return is_active ? PAGING_SLOWS : PAGING_NONE;

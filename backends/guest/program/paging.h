@@ -9,9 +9,9 @@ typedef enum {
   PAGING_BLOCKS,
 } Paging;
 
-// Leaves the swapping so far out of the next look.
+// Leaves all that has happened so far out of the next look.
 void paging_forget(void);
 // The node has taken this much of the sandbox's memory or cache.
 void paging_taken(uint32_t mib);
-// Judges the `span` since the last look. `is_blocked`: a thread is in uninterruptible sleep now.
-Paging paging_look(bool is_blocked, Micros span);
+// Judges the time since the last look. `is_blocked`: a thread is in uninterruptible sleep now.
+Paging paging_look(bool is_blocked);

@@ -131,28 +131,33 @@ Micros cpu_wait_of(pid_t pid) { return read_cpu_wait(descriptors.proc, pid); }
 
 typedef struct {
   int folder;
-  unsigned runnable;
+  Census *census;
   Micros *cpu_wait;
 } Threads;
+
+static void count_state(Census *census, char state) {
+  census->runnable += state == 'R';
+  census->blocked += state == 'D';
+}
 
 static void count_thread(pid_t thread, void *context) {
   Threads *threads = context;
   Usage usage;
-  threads->runnable += read_usage(threads->folder, thread, &usage) && usage.state == 'R';
+  if (read_usage(threads->folder, thread, &usage)) count_state(threads->census, usage.state);
   if (threads->cpu_wait) *threads->cpu_wait += read_cpu_wait(threads->folder, thread);
 }
 
-unsigned runnable_threads(pid_t pid, const Usage *usage, Micros *cpu_wait) {
+void count_threads(pid_t pid, const Usage *usage, Census *census, Micros *cpu_wait) {
   if (usage->threads <= 1) {
     if (cpu_wait) *cpu_wait += cpu_wait_of(pid);
-    return usage->state == 'R';
+    count_state(census, usage->state);
+    return;
   }
   char path[32];
   snprintf(path, sizeof path, "%d/task", pid);
-  Threads threads = {openat(descriptors.proc, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC), 0, cpu_wait};
+  Threads threads = {openat(descriptors.proc, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC), census, cpu_wait};
   if (threads.folder >= 0) each_number_in(threads.folder, count_thread, &threads);
   shut(&threads.folder);
-  return threads.runnable;
 }
 
 unsigned runnable_on_node(void) {

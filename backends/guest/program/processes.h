@@ -31,8 +31,12 @@ typedef struct {
 bool usage_of(pid_t pid, Usage *usage);
 // How long its main thread has waited for a core.
 Micros cpu_wait_of(pid_t pid);
-// Counts its threads that are running or waiting for a core. Adds the waits of them all to `*cpu_wait`, if given.
-unsigned runnable_threads(pid_t pid, const Usage *usage, Micros *cpu_wait);
+// Threads that are running or waiting for a core, and those in uninterruptible sleep.
+typedef struct {
+  unsigned runnable, blocked;
+} Census;
+// Adds its threads to `*census`, and their waits for a core to `*cpu_wait`, if given.
+void count_threads(pid_t pid, const Usage *usage, Census *census, Micros *cpu_wait);
 // On the whole node, the guest included.
 unsigned runnable_on_node(void);
 bool owner_of(pid_t pid, uid_t *uid, gid_t *gid);

@@ -50,10 +50,11 @@ typedef struct {
 // The time that counts against a step's limit.
 typedef struct {
   Micros since, sampled;
-  Micros group_cpu, guest_wait;  // the counters at the latest sample
+  Micros group_cpu, user_cpu, guest_wait;  // the counters at the latest sample
   Micros runnable, demand, used;
-  Micros held_up;  // by the guest or the host, while the sandbox had nothing to run
-  Micros starved;  // all that is not charged
+  Micros held_up;     // by paging; or by the guest or the host, while the sandbox had nothing to run
+  Micros paging_cpu;  // what the kernel used in the sandbox's name while the node was paging it
+  Micros starved;     // all that is not charged
 } Clock;
 
 typedef struct {
