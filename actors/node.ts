@@ -2,13 +2,14 @@ import { Indexer } from './cluster/indexer.js';
 import { Peers } from './cluster/peers.js';
 import { Placement } from './cluster/placement.js';
 import { Retention } from './cluster/retention.js';
-import { StoreGauge } from './cluster/store-gauge.js';
+
 import { Watch } from './cluster/watch.js';
 import { failure } from './protocol/errors.js';
 import type { NodeReport, NodeUsage } from './protocol/info.js';
 import { ANY_NODE, ID_PATTERN } from './protocol/subjects.js';
 import type { Context, NodePorts } from './runtime/context.js';
 import { every, persist, stoppable } from './runtime/patience.js';
+import { StoreGauge } from './runtime/store-gauge.js';
 import { evicted } from './sandbox/endings.js';
 import { Directory } from './server/directory.js';
 import { serve } from './server/serve.js';
@@ -43,6 +44,7 @@ function contextFor(
   const { bus, journal, blobs, catalog, backends, host, random, logger } = ports;
   const clock = stoppable(ports.clock);
   const chosen = Object.entries(given).filter(([, value]) => value !== undefined);
+  const settings = { ...DEFAULT_SETTINGS, ...Object.fromEntries(chosen) };
   return {
     ...{ bus, journal, blobs, catalog, backends, host, random, logger, clock },
     reached: (path) => ports.reached(path),
@@ -50,7 +52,8 @@ function contextFor(
     stop: clock.stop,
     node,
     boot: random.id(),
-    settings: { ...DEFAULT_SETTINGS, ...Object.fromEntries(chosen) },
+    settings,
+    gauge: new StoreGauge(ports, settings),
   };
 }
 
@@ -61,12 +64,12 @@ export async function startNode(
   given: Partial<NodeSettings> = {},
 ): Promise<RunningNode> {
   const context = contextFor(id, ports, given);
-  const { settings } = context;
+  const { settings, gauge } = context;
   const supervisor = new Supervisor(context);
   const reclaimer = new Reclaimer(context, supervisor);
   const peers = new Peers(context);
   const watch = new Watch(context, peers);
-  const gauge = new StoreGauge(context);
+
   const indexer = new Indexer(context);
   const retention = new Retention(context, peers, indexer);
   const placement = new Placement(context, supervisor, peers);
@@ -84,7 +87,6 @@ export async function startNode(
     placement,
     peers,
     watch,
-    gauge,
     indexer,
   });
 

@@ -1,5 +1,6 @@
 import pLimit from 'p-limit';
 import { sha256 } from '../protocol/codec.js';
+import { hasCode } from '../protocol/errors.js';
 import type { JournalEvent } from '../protocol/events.js';
 import type { JournalKey } from '../protocol/subjects.js';
 import type { Context } from '../runtime/context.js';
@@ -39,11 +40,20 @@ export class Retention {
       const beforeMs = clock.nowMs() - settings.retentionMs;
       for (;;) {
         const keys = catalog.finishedBefore(shard, beforeMs, KEYS_PER_ROUND);
-        const gone = await pLimit(PURGES_AT_ONCE).map(keys, (key) => this.purgeIfDue(key, beforeMs));
+        const gone = await pLimit(PURGES_AT_ONCE).map(keys, (key) =>
+          this.purgeIfDue(key, beforeMs).catch((err: unknown) => this.passOver(key, err)),
+        );
         if (gone.includes(false)) await this.indexer.catchUp(shard);
         if (keys.length < KEYS_PER_ROUND || !gone.includes(true)) break;
       }
     }
+  }
+
+  /** A journal that this release cannot read is kept, and holds up no other. */
+  private passOver(key: JournalKey, err: unknown): false {
+    if (hasCode(err, 'unavailable')) throw err;
+    this.context.logger.warn({ err, key }, 'left a trajectory unpurged');
+    return false;
   }
 
   private isOurs(shard: number): boolean {

@@ -33,6 +33,11 @@ export const REQUESTS = {
     options: sandboxOptions.nullish(),
     labels: field.labels.nullish(),
     secrets: field.secrets.nullish(),
+    /**
+     * Makes taking over a name conditional, so that a request which was delayed cannot fence a later worker. Send ''
+     * at first, and then the `seen` of a 'pending' reply.
+     */
+    seen: z.string().max(128).nullish(),
     waitMs,
   }),
   find: z.strictObject({ name }),
@@ -56,11 +61,12 @@ export const REQUESTS = {
       'has a value but is no remember',
     ),
   /** Waits for a step that was accepted. Like `output`, it is no step itself. With `wake`, an open one wakes. */
-  wait: z.strictObject({ ...attempt, step: count, waitMs, wake: z.boolean().nullish() }),
+  wait: z.strictObject({ ...attempt, step: count, waitMs, wake: z.boolean().nullish(), token: id.nullish() }),
   output: z.strictObject({ ...attempt, step: count, stdoutOffset: count, stderrOffset: count, waitMs }),
   /** Keys for a terminal, or its new size. Bytes before the terminal's own count of input are repeats. */
   terminal: z.strictObject({
     ...attempt,
+    token: id.nullish(),
     step: count,
     offset: count.nullish(),
     data: field.bytes.refine((data) => data.length <= LIMITS.inlineBytes, 'is too long').nullish(),
@@ -112,7 +118,7 @@ export type StepProgress =
 export interface Replies {
   /** While 'pending', send the same request again to `node`. */
   open:
-    | { readonly status: 'pending'; readonly node: string }
+    | { readonly status: 'pending'; readonly node: string; readonly seen?: string | null }
     | { readonly status: 'open'; readonly sandbox: SandboxInfo; readonly resumed: boolean };
   find: { readonly sandbox: SandboxInfo };
   /**

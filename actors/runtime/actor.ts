@@ -1,4 +1,5 @@
 import type { Backend, Guest, Placement } from '../ports/backend.js';
+import { sleep } from '../ports/world.js';
 import { hasCode, messageOf } from '../protocol/errors.js';
 import type { JournalEvent, Reclaimable, SandboxEvent } from '../protocol/events.js';
 import { failedToStart, lost, type Ending } from '../sandbox/endings.js';
@@ -14,6 +15,7 @@ import { Watchers, type Watcher } from './watchers.js';
 
 /** A container boots once. */
 const INCARNATION = 1;
+const RETRY_MS = 1000;
 
 export interface Parent {
   /** The actor has its guest, or never will. */
@@ -33,6 +35,8 @@ export class SandboxActor implements Listener {
   /** Set while the sandbox is running or paused and its guest is connected. */
   guest: Guest | null = null;
   cleaned = false;
+  /** Blobs of reads that are under way or have failed. No event counts them against the journal budget. */
+  unrecordedBytes = 0;
   private touchedAtMs = 0;
   /** Steps up to this number have been passed to the guest. */
   private dispatched = 0;
@@ -83,9 +87,9 @@ export class SandboxActor implements Listener {
     );
   }
 
-  /** A caller is using the sandbox, though it adds nothing to the journal. */
-  touch(): void {
-    this.touchedAtMs = this.context.clock.nowMs();
+  /** A caller is using the sandbox, now and `forMs` more, though it adds nothing to the journal. */
+  touch(forMs = 0): void {
+    this.touchedAtMs = Math.max(this.touchedAtMs, this.context.clock.nowMs() + forMs);
   }
 
   /** Decides on the state of this attempt, and does nothing once that has ended. */
@@ -105,14 +109,15 @@ export class SandboxActor implements Listener {
   }
 
   /** Ends or pauses the sandbox if its time is up at `nowMs`. */
-  expire(nowMs: number, outages: readonly Outage[]): Promise<void> | null {
+  expire(nowMs: number, outages: readonly Outage[]): void {
     const { live } = this;
-    if (!live || !dueEvent(live, nowMs, this.touchedAtMs, outages)) return null;
-    return this.commit((state) => {
+    if (!live || this.copy.writing || !dueEvent(live, nowMs, this.touchedAtMs, outages)) return;
+    const recorded = this.commit((state) => {
       const due = dueEvent(state, nowMs, this.touchedAtMs, outages);
       if (due?.type === 'ended') this.context.reached('sandbox-expired');
       return due ? [due] : [];
     });
+    detach(this.context, 'expire a sandbox', recorded);
   }
 
   /** Resolves when `watcher` gives true, or after `waitMs`. It is asked now and at each change. */
@@ -169,18 +174,6 @@ export class SandboxActor implements Listener {
     });
   }
 
-  /** Tries for as long as the sandbox is live. Null if it is gone. */
-  private insist<T>(what: string, attempt: () => Promise<T>): Promise<T | null> {
-    return persist(this.context, `${what} a sandbox`, async () => {
-      try {
-        return this.live && (await attempt());
-      } catch (error) {
-        if (hasCode(error, 'lost')) return null;
-        throw new Error(messageOf(error), { cause: error });
-      }
-    });
-  }
-
   private placement(state: SandboxState): Placement {
     return { id: this.id, incarnation: INCARNATION, spec: state.spec, onGone: this.lose.bind(this) };
   }
@@ -209,7 +202,14 @@ export class SandboxActor implements Listener {
   private async adopt(): Promise<void> {
     const state = this.copy.state as SandboxState;
     const open = state.open.map((step) => step.number);
-    const guest = await this.insist('adopt', () => this.backend.adopt(this.placement(state), open));
+    const guest = await persist(this.context, 'adopt a sandbox', async () => {
+      try {
+        return this.live && (await this.backend.adopt(this.placement(state), open));
+      } catch (error) {
+        if (hasCode(error, 'lost')) return null;
+        throw new Error(messageOf(error), { cause: error });
+      }
+    });
     if (!guest) return this.lose('its processes were gone when the node came back');
     if (guest.highWater > state.info.stepCount) return this.lose('it has run steps that the journal lacks');
     this.context.reached('sandbox-adopted');
@@ -219,12 +219,16 @@ export class SandboxActor implements Listener {
   private async setFrozen(freeze: boolean): Promise<void> {
     const { backend, context, id } = this;
     this.frozen = null;
-    const done = await this.insist(freeze ? 'freeze' : 'thaw', () =>
-      freeze ? backend.freeze(id) : backend.thaw(id, context.settings.prefetch),
-    );
-    if (done === null) {
-      this.guest = null;
-      return this.lose('its processes were gone');
+    try {
+      await (freeze ? backend.freeze(id) : backend.thaw(id, context.settings.prefetch));
+    } catch (error) {
+      if (hasCode(error, 'lost')) {
+        this.guest = null;
+        return this.lose('its processes were gone');
+      }
+      // The next try is for whatever the state asks by then, so a freeze that fails cannot block a wake.
+      await sleep(context.clock, RETRY_MS);
+      throw error;
     }
     context.reached(freeze ? 'sandbox-paused' : 'sandbox-woken');
     this.frozen = freeze;

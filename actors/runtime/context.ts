@@ -4,6 +4,7 @@ import type { Catalog } from '../ports/catalog.js';
 import type { Blobs, Journal } from '../ports/journal.js';
 import type { World } from '../ports/world.js';
 import type { NodeSettings } from '../settings.js';
+import type { StoreGauge } from './store-gauge.js';
 
 export interface NodePorts extends World {
   readonly bus: Bus;
@@ -21,4 +22,5 @@ export interface Context extends NodePorts {
   readonly node: string;
   readonly boot: string;
   readonly settings: NodeSettings;
+  readonly gauge: StoreGauge;
 }

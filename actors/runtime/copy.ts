@@ -48,6 +48,11 @@ export class Copy {
     readonly key: JournalKey,
   ) {}
 
+  /** A turn is under way. It may be waiting for a shard that is away. */
+  get writing(): boolean {
+    return this.turns > 0;
+  }
+
   /** Without a number, the latest. */
   attempt(number?: number | null): Attempt | null {
     if (!this.state) return null;

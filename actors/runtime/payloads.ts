@@ -54,14 +54,22 @@ export class Payloads {
 
   /**
    * Keeps bytes for an event to name, as blob `blob` if they are too many to go inline. It waits for the store.
-   * After a crash the same name is written again, so no chunk is orphaned.
+   * After a crash the same name is written again, so no chunk is orphaned. `mayPut` is told the size so far before
+   * each try, and throws to give up.
    */
-  async keep(blob: string, pieces: AsyncIterable<Uint8Array> | Iterable<Uint8Array>): Promise<Payload> {
+  async keep(
+    blob: string,
+    pieces: AsyncIterable<Uint8Array> | Iterable<Uint8Array>,
+    mayPut: (sizeBytes: number) => void = () => {},
+  ): Promise<Payload> {
     let held: Uint8Array[] = [];
     let sizeBytes = 0;
     let index = 0;
     const put = (data: Uint8Array): Promise<void> =>
-      persist(this.context, 'store a blob', () => this.putChunk(blob, index, data));
+      persist(this.context, 'store a blob', () => {
+        mayPut(sizeBytes);
+        return this.putChunk(blob, index, data);
+      });
     for await (const piece of pieces) {
       held.push(piece);
       sizeBytes += piece.length;

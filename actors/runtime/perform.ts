@@ -1,8 +1,8 @@
 import type { Guest } from '../ports/backend.js';
-import { errorData, hasCode, messageOf, RollboxError } from '../protocol/errors.js';
+import { errorData, errorFrom, failure, hasCode, messageOf, RollboxError } from '../protocol/errors.js';
 import type { StepAccepted } from '../protocol/events.js';
 import type { StepEnd } from '../protocol/results.js';
-import { decideFinish } from '../sandbox/decide-step.js';
+import { decideFinish, requireBudget } from '../sandbox/decide-step.js';
 import { workOf } from '../sandbox/defaults.js';
 import type { SandboxActor } from './actor.js';
 import type { Context } from './context.js';
@@ -19,12 +19,26 @@ export async function perform(
 ): Promise<void> {
   const payloads = new Payloads(context, actor.copy.key, actor.id);
   const roomBytes = context.settings.journalBytesMax - (actor.live?.storedBytes ?? 0);
+  let claimedBytes = 0;
+  // A command's output is small, and cannot be had again, so it waits for room. A file can be thousands of times
+  // larger, and must not use up the room that running steps need to finish.
+  const mayPut = (sizeBytes: number): void => {
+    if (!actor.live) throw failure('stopped', 'The sandbox has ended.');
+    if (step.action.kind !== 'read') return;
+    actor.unrecordedBytes += sizeBytes - claimedBytes;
+    claimedBytes = sizeBytes;
+    requireBudget(actor.live, actor.unrecordedBytes, context.settings.journalBytesMax);
+    const refusal = context.gauge.refusalOf('steps');
+    if (refusal) throw errorFrom({ ...refusal, retryable: false });
+  };
   let end: StepEnd;
   try {
     const work = workOf(step.action, (payload) => payloads.source(payload), roomBytes);
     const result = await guest.run(step.number, work);
     if (!actor.live) return;
-    end = { result: await keepResult(result, step.number, payloads, redactorFor(guest.secretValues)) };
+    end = {
+      result: await keepResult(result, step.number, payloads, redactorFor(guest.secretValues), mayPut),
+    };
   } catch (err) {
     if (!actor.live) return;
     if (hasCode(err, 'lost')) return actor.lose(err.message.replace(/\.$/, ''));
@@ -39,5 +53,6 @@ export async function perform(
     end = { error: { ...data, retryable: false, message } };
   }
   await actor.copy.commit((now) => decideFinish(now, actor.id, step.number, end));
+  if (end.result) actor.unrecordedBytes -= claimedBytes;
   if (actor.live) guest.acknowledge(step.number);
 }

@@ -12,6 +12,7 @@ export async function keepResult(
   number: number,
   payloads: Payloads,
   redactor: Redactor | null,
+  mayPut: (sizeBytes: number) => void,
 ): Promise<StepResult> {
   const blob = (part: string): string => `step-${number}-${part}`;
   switch (result.kind) {
@@ -20,7 +21,7 @@ export async function keepResult(
     case 'command': {
       const keep = (part: string, kept: Uint8Array, sizeBytes: number): Payload | Promise<Payload> => {
         const data = redactor?.maskOutput(kept, sizeBytes) ?? kept;
-        return data.length <= LIMITS.inlineBytes ? data : payloads.keep(blob(part), [data]);
+        return data.length <= LIMITS.inlineBytes ? data : payloads.keep(blob(part), [data], mayPut);
       };
       const stdout = await keep('stdout', result.stdout, result.stdoutSizeBytes);
       const stderr = await keep('stderr', result.stderr, result.stderrSizeBytes);
@@ -28,13 +29,13 @@ export async function keepResult(
     }
     case 'content': {
       const chunks = redactor?.maskStream(result.chunks) ?? result.chunks;
-      return { kind: 'data', data: await payloads.keep(blob('data'), chunks) };
+      return { kind: 'data', data: await payloads.keep(blob('data'), chunks, mayPut) };
     }
     case 'entries': {
       const entries = result.entries
         .map((entry) => (redactor ? { ...entry, name: redactor.maskText(entry.name) } : entry))
         .sort((left, right) => (left.name < right.name ? -1 : Number(left.name > right.name)));
-      return { kind: 'data', data: await payloads.keep(blob('data'), [encode(entries)]) };
+      return { kind: 'data', data: await payloads.keep(blob('data'), [encode(entries)], mayPut) };
     }
   }
 }

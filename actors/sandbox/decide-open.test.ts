@@ -25,6 +25,17 @@ t.test('a second worker takes over, and the first is superseded for ever', async
   }
 });
 
+t.test('a delayed open does not fence a worker that came after it was sent', async (t) => {
+  const before = given(created(), ready);
+  const after = given(created(), ready, opened('third'));
+  for (const ifExists of ['resume', 'restart']) {
+    const { seen, events } = open(before, { ifExists, seen: '' });
+    t.same(events, []);
+    t.equal(open(before, { ifExists, seen }).events.length, 1);
+    t.same(open(after, { ifExists, seen }).events, []);
+  }
+});
+
 t.test('ifExists fails or restarts', async (t) => {
   t.throws(() => open(given(created(), ready), { ifExists: 'fail' }), { code: 'already-exists' });
   t.match(open(given(created(), ready), { ifExists: 'restart' }), {

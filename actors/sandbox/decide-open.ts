@@ -12,6 +12,8 @@ export interface OpenDecision {
   readonly events: SandboxEvent[];
   /** Once the events are stored, a new attempt is to be placed. */
   readonly create: boolean;
+  /** Set if nothing is done yet: the caller must ask again with this. */
+  readonly seen?: string;
 }
 
 function create(state: SandboxState | null): OpenDecision {
@@ -24,8 +26,7 @@ function create(state: SandboxState | null): OpenDecision {
   return { events: state && state.phase !== 'ended' ? [restarted(state)] : [], create: true };
 }
 
-/** Throws the refusal. */
-export function decideOpen(state: SandboxState | null, request: Request<'open'>): OpenDecision {
+function decideUnconditionally(state: SandboxState | null, request: Request<'open'>): OpenDecision {
   if (!state) return create(null);
   if (state.replacedTokens.includes(request.token)) throw superseded(state);
   const { name, status } = state.info;
@@ -67,4 +68,13 @@ export function decideOpen(state: SandboxState | null, request: Request<'open'>)
     secretNames: Object.keys(request.secrets ?? {}),
   };
   return { events: [opened], create: false };
+}
+
+/** Throws the refusal. */
+export function decideOpen(state: SandboxState | null, request: Request<'open'>): OpenDecision {
+  const decision = decideUnconditionally(state, request);
+  if (!state || request.seen == null || request.token === state.token) return decision;
+  const seen = `${state.info.id} ${state.replacedTokens.length}`;
+  const takesOver = decision.create || decision.events.length > 0;
+  return takesOver && request.seen !== seen ? { events: [], create: false, seen } : decision;
 }

@@ -83,7 +83,10 @@ t.test('open steps are bounded, and background ones do not crowd out a kill', as
   const many = (kind) => Array.from({ length: 256 }, (_, at) => accepted(at + 1, { kind, command: 'x' }));
   t.throws(() => step(given(created(), ready, ...many('exec')), { key: 'k' }), { code: 'overloaded' });
   const spawned = given(created(), ready, ...many('spawn'));
-  t.throws(() => step(spawned, { key: 'k', action: { kind: 'spawn', command: 'x' } }), { code: 'quota' });
+  t.match(step(spawned, { key: 'k', action: { kind: 'spawn', command: 'x' } }), [
+    { type: 'step-accepted' },
+    { type: 'step-finished', error: { code: 'quota', blame: 'workload' } },
+  ]);
   t.equal(step(spawned, { key: 'k', action: { kind: 'kill-all' } }).length, 1);
 });
 
@@ -92,10 +95,10 @@ t.test("a spent journal budget is the workload's fault", async (t) => {
     ...finished(1),
     result: { kind: 'data', data: { blob: 'b', sizeBytes: LIMITS.journalBytes } },
   };
-  t.throws(() => step(given(created(), ready, accepted(1), flood), { position: 2 }), {
-    code: 'quota',
-    blame: 'workload',
-  });
+  for (const since of [[], [stopped('x')]]) {
+    const state = given(created(), ready, accepted(1), flood, ...since);
+    t.throws(() => step(state, { position: 2 }), { code: 'quota', blame: 'workload' });
+  }
 });
 
 t.test('annotations are plain, bounded, and recorded only when they change', async (t) => {

@@ -1,5 +1,5 @@
 import { isBackground, type Action } from '../protocol/actions.js';
-import { errorFrom, failure } from '../protocol/errors.js';
+import { errorData, errorFrom, failure } from '../protocol/errors.js';
 import type { SandboxEvent, StepAccepted } from '../protocol/events.js';
 import { payloadSize } from '../protocol/fields.js';
 import { LIMITS } from '../protocol/limits.js';
@@ -43,20 +43,14 @@ export function requireBudget(state: SandboxState, moreBytes: number, bytesMax: 
   );
 }
 
+const backgroundCount = (state: SandboxState): number =>
+  state.open.filter((step) => isBackground(step.action)).length;
+
 function requireRoom(state: SandboxState, action: Action): void {
   if (state.info.stepCount >= LIMITS.steps) {
     throw failure('quota', `A sandbox takes at most ${LIMITS.steps} steps. Go on in another one.`);
   }
-  if (state.open.length < Math.min(LIMITS.openSteps, LIMITS.backgroundSteps)) return;
-  const background = state.open.filter((step) => isBackground(step.action)).length;
-  if (isBackground(action)) {
-    if (background < LIMITS.backgroundSteps) return;
-    throw failure(
-      'quota',
-      `A sandbox has at most ${LIMITS.backgroundSteps} background processes. Kill some.`,
-    );
-  }
-  if (state.open.length - background >= LIMITS.openSteps) {
+  if (!isBackground(action) && state.open.length - backgroundCount(state) >= LIMITS.openSteps) {
     throw failure('overloaded', `${LIMITS.openSteps} steps are under way in this sandbox. Wait for some.`);
   }
 }
@@ -64,6 +58,8 @@ function requireRoom(state: SandboxState, action: Action): void {
 /** The events for a step whose id is not recorded: none for a `remember` that only looks. Throws the refusal. */
 export function decideStep(state: SandboxState, request: Request<'step'>, bytesMax: number): SandboxEvent[] {
   const { action, position, value } = request;
+  // First, so that a replay meets the refusal that the first run met, though the sandbox has been stopped since.
+  requireBudget(state, 0, bytesMax);
   requireRunning(state);
   if (position != null && position !== state.positions + 1) {
     throw failure(
@@ -75,7 +71,6 @@ export function decideStep(state: SandboxState, request: Request<'step'>, bytesM
     throw failure('not-found', `There is no step ${action.step}. Give the number of a spawn step.`);
   }
   requireRoom(state, action);
-  requireBudget(state, 0, bytesMax);
 
   const number = state.info.stepCount + 1;
   const accepted: StepAccepted = {
@@ -86,6 +81,14 @@ export function decideStep(state: SandboxState, request: Request<'step'>, bytesM
     caller: request.caller ?? '',
     action,
   };
+  if (isBackground(action) && backgroundCount(state) >= LIMITS.backgroundSteps) {
+    // Recorded, not refused: it depends on timing, and a replay must meet it at the same position.
+    const message = `A sandbox has at most ${LIMITS.backgroundSteps} background processes. Kill some.`;
+    return [
+      accepted,
+      { type: 'step-finished', number, error: errorData('quota', message, { blame: 'workload' }) },
+    ];
+  }
   if (action.kind !== 'remember') return [accepted];
   if (value == null) return [];
   if (payloadSize(value) > LIMITS.rememberedBytes) {

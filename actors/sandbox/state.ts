@@ -28,6 +28,8 @@ export interface SandboxState {
   /** Accepted and not finished, in order. The guest owes each of them an end. */
   readonly open: readonly StepAccepted[];
   readonly activeAtMs: number;
+  /** When it last went from resting to running a step. */
+  readonly busySinceMs: number;
   /** What its steps hold, in blobs and inline. */
   readonly storedBytes: number;
   readonly rest: Rest;
@@ -53,6 +55,7 @@ function begin(before: SandboxState | null, event: Created, atMs: number): Sandb
     positions: 0,
     open: NONE,
     activeAtMs: atMs,
+    busySinceMs: atMs,
     storedBytes: 0,
     rest: UNDISTURBED,
   };
@@ -97,6 +100,7 @@ export function evolve(state: SandboxState | null, event: SandboxEvent, atMs: nu
         info,
         positions: event.position ?? state.positions,
         open: state.open.concat(event),
+        busySinceMs: isBusy(state) ? state.busySinceMs : atMs,
         rest: state.rest.reclaimed ? { ...state.rest, reclaimed: null } : state.rest,
         activeAtMs: atMs,
         storedBytes: state.storedBytes + EVENT_BYTES + commandBytes + sizeOf(inputOf(event.action)),
@@ -118,7 +122,14 @@ export function evolve(state: SandboxState | null, event: SandboxEvent, atMs: nu
       return { ...state, phase, info, rest: evolveRest(state.rest, event, atMs) };
     case 'woken':
     case 'hold-lifted':
-      return { ...state, phase, info, rest: evolveRest(state.rest, event, atMs), activeAtMs: atMs };
+      return {
+        ...state,
+        phase,
+        info,
+        rest: evolveRest(state.rest, event, atMs),
+        activeAtMs: atMs,
+        busySinceMs: atMs,
+      };
     case 'annotated':
       return { ...state, info };
     case 'ended':

@@ -1,23 +1,22 @@
 import type { Ticket } from '../cluster/placement.js';
 import { failure, hasCode } from '../protocol/errors.js';
 import type { Replies, Request } from '../protocol/operations.js';
-import { decideOpen } from '../sandbox/decide-open.js';
+import { decideOpen, type OpenDecision } from '../sandbox/decide-open.js';
 import { addressed } from '../sandbox/decide-step.js';
 import { commitTo, type Target } from './directory.js';
 import { DEFAULT_WAIT_MS, type Handler, type Parts } from './parts.js';
 
-/** Gives true if a new attempt is to be created. */
-async function decide({ context, gauge }: Parts, target: Target, request: Request<'open'>): Promise<boolean> {
-  let create = false;
+async function decide({ context }: Parts, target: Target, request: Request<'open'>): Promise<OpenDecision> {
+  let decision!: OpenDecision;
   await commitTo(target, (state) => {
-    const decision = decideOpen(state, request);
-    create = decision.create;
+    decision = decideOpen(state, request);
+    const { create } = decision;
     // Before a restart ends the attempt that it could then not replace.
-    if (create) gauge.requireRoomFor('sandboxes');
+    if (create) context.gauge.requireRoomFor('sandboxes');
     if (create && state) context.reached('sandbox-restarted');
     return decision.events;
   });
-  return create;
+  return decision;
 }
 
 /** Null while the sandbox is not ready. */
@@ -53,7 +52,9 @@ export const open: Handler<'open'> = async (parts, project, request) => {
   for (let placed = false; ; placed = true) {
     if (!ticket) {
       const target = await directory.locate(key, (actor) => actor.live?.token === token);
-      if (!(await decide(parts, target, request))) {
+      const { create, seen } = await decide(parts, target, request);
+      if (seen) return { status: 'pending', node: context.node, seen };
+      if (!create) {
         const reply = await finish(target, request, leftMs());
         if (reply) return reply;
         break;

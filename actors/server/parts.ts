@@ -1,7 +1,7 @@
 import type { Indexer } from '../cluster/indexer.js';
 import type { Peers } from '../cluster/peers.js';
 import type { Placement } from '../cluster/placement.js';
-import type { StoreGauge } from '../cluster/store-gauge.js';
+
 import type { Watch } from '../cluster/watch.js';
 import type { Operation, Replies, Request } from '../protocol/operations.js';
 import type { Context } from '../runtime/context.js';
@@ -18,7 +18,7 @@ export interface Parts {
   readonly placement: Placement;
   readonly peers: Peers;
   readonly watch: Watch;
-  readonly gauge: StoreGauge;
+
   readonly indexer: Indexer;
 }
 

@@ -88,11 +88,11 @@ export const list: Handler<'list'> = async ({ context, indexer }, project, reque
   return { sandboxes, next: rows.length < limit ? null : next };
 };
 
-export const status: Handler<'status'> = async ({ context, supervisor, peers, gauge }) => {
+export const status: Handler<'status'> = async ({ context, supervisor, peers }) => {
   const nodes = [{ ...supervisor.report(), silentMs: 0 }, ...peers.infos()];
   return {
     node: context.node,
     nodes: nodes.sort((a, b) => (a.node < b.node ? -1 : 1)),
-    storeUsed: gauge.used,
+    storeUsed: context.gauge.used,
   };
 };

@@ -57,7 +57,7 @@ function progress(number: number, replayed: boolean, end: StepEnd | null): StepP
   return end ? { status: 'done', number, replayed, ...end } : { status: 'running', number, replayed };
 }
 
-export const step: Handler<'step'> = async ({ context, directory, gauge, reclaimer }, project, request) => {
+export const step: Handler<'step'> = async ({ context, directory, reclaimer }, project, request) => {
   const target = await directory.locateAttempt(project, request);
   const { copy, actor } = target;
   let known: number | null = null;
@@ -68,10 +68,10 @@ export const step: Handler<'step'> = async ({ context, directory, gauge, reclaim
       if (known !== null) return [];
       const events = decideStep(state, request, context.settings.journalBytesMax);
       if (events.length === 0) return events;
-      gauge.requireRoomFor('steps');
+      context.gauge.requireRoomFor('steps');
       const input = request.value ?? inputOf(request.action);
       if (input && !(input instanceof Uint8Array)) actor?.uploads.require(input);
-      const before = beforeStep(state, request.action, reclaimer.shortage());
+      const before = beforeStep(state, request.action, events.length > 1 ? null : reclaimer.shortage());
       if (before.at(-1)?.type === 'held') context.reached('step-held');
       return [...before, ...events];
     });
@@ -110,6 +110,7 @@ export const wait: Handler<'wait'> = async ({ directory }, project, request) => 
   const target = await directory.locateAttempt(project, request);
   const state = addressed(target.copy.state, request);
   requireStep(state, request.step);
+  if (openStep(state, request.step)) target.actor?.touch(request.waitMs ?? DEFAULT_WAIT_MS);
   if (request.wake) await wakeFor(target, request.step);
   const end = await endOf(target, request, request.step, request.waitMs ?? DEFAULT_WAIT_MS);
   return progress(request.step, request.step <= state.stepsBeforeToken, end);

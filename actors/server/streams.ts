@@ -34,6 +34,7 @@ export const output: Handler<'output'> = async ({ context, directory }, project,
   requireStep(state, step);
   const waitMs = request.waitMs ?? DEFAULT_WAIT_MS;
   if (openStep(state, step)) {
+    target.actor?.touch(waitMs);
     const pieces = await withGuest(target, (guest) =>
       livePieces(guest, step, stdoutOffset, stderrOffset, waitMs),
     );
@@ -69,12 +70,12 @@ export const terminal: Handler<'terminal'> = async ({ directory }, project, requ
   });
 };
 
-export const blobPut: Handler<'blob-put'> = async ({ context, directory, gauge }, project, request) => {
+export const blobPut: Handler<'blob-put'> = async ({ context, directory }, project, request) => {
   const { copy, actor } = await directory.locateAttempt(project, request);
   const state = addressed(copy.state, request);
   requireRunning(state);
   if (!actor) throw moved(state.info.node);
-  gauge.requireRoomFor('steps');
+  context.gauge.requireRoomFor('steps');
   // Uploads that steps have taken are in `storedBytes` too, so the two are checked apart.
   const bytesMax = context.settings.journalBytesMax;
   requireBudget(

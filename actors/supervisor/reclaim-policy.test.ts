@@ -58,6 +58,8 @@ t.test('held steps go in order as there is room, counting what they will read ba
   t.same(plan(90, 0, [working(NOW_MS), ...queue]), []);
   t.same(plan(90, 0, queue), ['lift first'], 'with nothing moving, one goes');
   t.same(plan(90, 0, [working(0), ...queue]), ['lift first'], 'and so it does beside a step that never ends');
+  const polled = tenant('polled', {}, [accepted(1), NOW_MS, accepted(2)]);
+  t.same(plan(90, 0, [polled, ...queue]), ['lift first'], 'even if its caller keeps looking in');
 });
 
 t.test('a restarted supervisor, which lists its sandboxes in another order, decides the same', async (t) => {

@@ -41,7 +41,7 @@ export function describeShortage(memory: Pick<Memory, 'memoryAvailableMb' | 'mem
   return `the node had ${memory.memoryAvailableMb} MiB available, for a headroom of ${memory.memoryHeadroomMb}`;
 }
 
-const isWorking = ({ state }: Tenant): boolean =>
+export const isWorking = ({ state }: Tenant): boolean =>
   state.phase === 'running' && !state.rest.hold && isBusy(state);
 const isHeld = ({ state }: Tenant): boolean => state.phase === 'running' && state.rest.hold !== null;
 const rank = ({ state }: Tenant): number => (state.spec.priority === 'best-effort' ? 0 : 1);
@@ -86,7 +86,7 @@ function reclaim<T extends Tenant>(memory: Memory, tenants: readonly T[], nowMs:
 /** Lets held steps go, in order, as far as there is room for them. One always goes if nothing else is moving. */
 function lift<T extends Tenant>(memory: Memory, tenants: readonly T[], nowMs: number): Decision<T>[] {
   const moving = tenants.filter(
-    (tenant) => isWorking(tenant) && nowMs - tenant.state.activeAtMs < PATIENCE_MS,
+    (tenant) => isWorking(tenant) && nowMs - tenant.state.busySinceMs < PATIENCE_MS,
   );
   const needMb = ({ use }: Tenant): number => use.swapMb + memory.growthMbMin;
   let roomMb = memory.memoryAvailableMb - memory.memoryHeadroomMb;

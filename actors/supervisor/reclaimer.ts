@@ -2,10 +2,17 @@ import type { RarePath } from '../ports/world.js';
 import type { SandboxEvent } from '../protocol/events.js';
 import type { Context } from '../runtime/context.js';
 
+import { within } from '../runtime/patience.js';
 import { evicted } from '../sandbox/endings.js';
 import type { SandboxState } from '../sandbox/state.js';
 import { measureAll, type Measured } from './measure.js';
-import { describeShortage, isUnderPressure, planReclaim, type Decision } from './reclaim-policy.js';
+import {
+  describeShortage,
+  isUnderPressure,
+  isWorking,
+  planReclaim,
+  type Decision,
+} from './reclaim-policy.js';
 import type { Supervisor } from './supervisor.js';
 
 /** How long a round waits for its decisions to take effect, so that the next measures what they gave. */
@@ -45,7 +52,11 @@ export class Reclaimer {
     if (supervisor.held.size === 0 && !isUnderPressure(supervisor.report())) return;
     const tenants = await measureAll(supervisor.liveActors().filter((actor) => actor.guest));
     const memory = { ...supervisor.report(), growthMbMin: context.settings.growthMbMin };
-    const decisions = planReclaim(memory, tenants, context.clock.nowMs());
+    // One whose shard is away can act on no decision, and must not keep the others from being relieved.
+    const able = tenants.filter((tenant) => !tenant.actor.copy.writing || isWorking(tenant));
+    const decisions = planReclaim(memory, able, context.clock.nowMs()).filter(
+      ({ tenant }) => !tenant.actor.copy.writing,
+    );
     await Promise.all(
       decisions.map((decision) => {
         const { actor } = decision.tenant;
@@ -54,7 +65,8 @@ export class Reclaimer {
         if (decision.action === 'evict')
           context.logger.warn({ sandbox: actor.id }, `evicting: ${decision.reason}`);
         const recorded = actor.commit((state) => eventsFor(decision, state));
-        return recorded.then(() => actor.until(EFFECT_WAIT_MS, () => actor.settled));
+        const done = recorded.then(() => actor.until(EFFECT_WAIT_MS, () => actor.settled));
+        return within(context.clock, EFFECT_WAIT_MS, done);
       }),
     );
   }

@@ -140,15 +140,9 @@ export class Supervisor implements Parent {
   }
 
   /** Time counts only up to the node's last stored entry, by when any outage before it is on record. */
-  async expire(): Promise<void> {
+  expire(): void {
     const { aliveAtMs, outages } = this.membership.roll;
-    if (aliveAtMs === null) return;
-    const ending: Promise<void>[] = [];
-    for (const actor of this.actors.values()) {
-      const ended = actor.expire(aliveAtMs, outages);
-      if (ended) ending.push(ended);
-    }
-    await Promise.all(ending);
+    if (aliveAtMs !== null) for (const actor of this.actors.values()) actor.expire(aliveAtMs, outages);
   }
 
   /** Ends every sandbox, those on their way in too, and waits for their clean-up, while the node `staysClosed`. */

@@ -109,7 +109,7 @@ export class Channel implements Route {
   /** With `wake`, a sandbox that is paused now is woken. One that is paused during the wait stays so. */
   async wait(step: number, signal: AbortSignal | null, wake = false): Promise<Done> {
     if (wake) {
-      const progress = await this.ask('wait', { step, waitMs: 0, wake }, signal);
+      const progress = await this.ask('wait', { step, waitMs: 0, wake, token: this.token }, signal);
       if (progress.status === 'done') return progress;
     }
     for (const poll = new Poll(this.link); ; await poll.again()) {

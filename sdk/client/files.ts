@@ -1,11 +1,15 @@
 import { decode } from '../../actors/protocol/codec.js';
 import { failure } from '../../actors/protocol/errors.js';
+import { payloadSize } from '../../actors/protocol/fields.js';
 import type { FileEntry } from '../../actors/protocol/results.js';
 import { bytesOf } from './arguments.js';
 import { fetchPayload, outgoing } from './payloads.js';
 import { dataOf, textOf } from './results.js';
 import { planStep, type Steps } from './steps.js';
 import type { Data, StepOptions, Transferred, WriteOptions } from './types.js';
+
+/** V8's longest string. */
+const TEXT_BYTES_MAX = 2 ** 29 - 24;
 
 /** The calls that touch this machine's disk. `connect` supplies them. */
 export interface Transfers {
@@ -37,7 +41,7 @@ export class Files {
   }
 
   async readText(path: string, options?: StepOptions): Promise<string> {
-    return textOf(await this.#fetch('read', path, options));
+    return textOf(await this.#fetch('read', path, options, TEXT_BYTES_MAX));
   }
 
   /** One folder's entries, sorted by name. */
@@ -60,9 +64,19 @@ export class Files {
     return this.#disk().download(this.#steps, remote, local, options);
   }
 
-  #fetch(kind: 'read' | 'list', path: string, options: StepOptions | undefined): Promise<Uint8Array> {
+  #fetch(
+    kind: 'read' | 'list',
+    path: string,
+    options: StepOptions | undefined,
+    bytesMax = Infinity,
+  ): Promise<Uint8Array> {
     const plan = planStep(`files.${kind}`, { kind, path }, options);
-    return this.#steps.complete(plan, (end) => fetchPayload(this.#steps, dataOf(end), plan.signal));
+    return this.#steps.complete(plan, (end) => {
+      const sizeBytes = payloadSize(dataOf(end));
+      if (sizeBytes <= bytesMax) return fetchPayload(this.#steps, dataOf(end), plan.signal);
+      const message = `${JSON.stringify(path)} has ${sizeBytes} bytes, too many for a string. Use files.download.`;
+      throw failure('file-error', message, { details: { errno: 'EFBIG' } });
+    });
   }
 
   #disk(): Transfers {

@@ -69,7 +69,7 @@ export class Opener {
   }
 
   async #untilOpen(fields: Request<'open'>, named: boolean, signal: AbortSignal | null): Promise<Opening> {
-    const request = { ...fields, waitMs: OPEN_WAIT_MS };
+    const request = { ...fields, waitMs: OPEN_WAIT_MS, seen: '' };
     const route: Route = { target: ANY_NODE };
     for (const poll = new Poll(this.#link, OPEN_WAIT_MS, OPEN_WAIT_MS); ;) {
       const reply = await this.#link.ask('open', request, { route, signal });
@@ -78,6 +78,7 @@ export class Opener {
       }
       if (reply.node === route.target) await poll.again();
       route.target = reply.node;
+      request.seen = reply.seen ?? request.seen;
     }
   }
 }

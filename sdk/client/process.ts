@@ -114,7 +114,11 @@ export class Terminal extends Process {
     options?: WaitOptions,
   ): Promise<void> {
     const signal = onlySignal(options, 'resize');
-    const request = { step: this.step, size: check(size, to, 'size of the terminal') };
+    const request = {
+      step: this.step,
+      token: this.#steps.token,
+      size: check(size, to, 'size of the terminal'),
+    };
     await abandonable(
       this.#inOrder(() => this.#steps.ask('terminal', request, null)),
       signal,
@@ -130,13 +134,14 @@ export class Terminal extends Process {
   async #type(bytes: Uint8Array): Promise<void> {
     const { step } = this;
     const steps = this.#steps;
+    const { token } = steps;
     const start =
       this.#typedBytes ??
-      (await steps.ask('terminal', { step, offset: 0, data: new Uint8Array() }, null)).offset;
+      (await steps.ask('terminal', { step, token, offset: 0, data: new Uint8Array() }, null)).offset;
     this.#typedBytes = null;
     for (let taken = 0, stalls = 0; taken < bytes.length;) {
       const data = bytes.subarray(taken, taken + LIMITS.inlineBytes);
-      const { offset } = await steps.ask('terminal', { step, offset: start + taken, data }, null);
+      const { offset } = await steps.ask('terminal', { step, token, offset: start + taken, data }, null);
       if (offset > start + taken) {
         taken = offset - start;
         stalls = 0;

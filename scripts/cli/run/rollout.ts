@@ -1,6 +1,6 @@
 // One task, run to its result. Run again, this same code replays what the journal has and goes on from there.
 import { isDeepStrictEqual } from 'node:util';
-import { hasCode, RollboxError, type ErrorData } from '../../../actors/protocol/errors.js';
+import { errorFrom, hasCode, RollboxError, type ErrorData } from '../../../actors/protocol/errors.js';
 import type { IfExists } from '../../../actors/protocol/options.js';
 import type { Client, Command, Sandbox } from '../../../sdk/index.js';
 import { commandRecord, type CommandRecord } from '../command-record.js';
@@ -53,7 +53,11 @@ async function writeFiles(box: Sandbox, files: Task['files']): Promise<void> {
 async function play(box: Sandbox, task: Task, result: ResultLine): Promise<void> {
   const { timeoutMs, cpuTimeoutMs, verify } = task;
   const bounds = { timeoutMs, cpuTimeoutMs };
-  await writeFiles(box, task.files);
+  await writeFiles(box, task.files).catch((error: unknown) => {
+    // Nothing has run yet, so this is the task's own doing.
+    if (!(error instanceof RollboxError) || error.blame !== 'workload') throw error;
+    throw errorFrom({ ...error.toJSON(), blame: 'caller' });
+  });
   for (const command of task.steps ?? []) {
     result.steps.push({ command, ...commandRecord(await box.shell(command, bounds)) });
   }
@@ -89,6 +93,9 @@ async function conclude(job: Job, box: Sandbox, result: ResultLine): Promise<voi
   // Such a sandbox is another worker's, or holds another task's trajectory, or can still be resumed.
   if (result.error?.retryable || ['superseded', 'diverged'].includes(result.error?.code ?? '')) return;
   try {
+    // Were this worker to die right after the stop, a refusal would be forgotten.
+    if (result.error?.blame === 'workload')
+      await job.client.annotate(box.name, { status: result.status, error: result.error });
     const { annotations } = await box.stop();
     // A refusal is no step, so on a replay only the annotation knows why we stopped the sandbox early.
     const earlier = annotations.error as ErrorRecord | null | undefined;
