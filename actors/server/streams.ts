@@ -37,7 +37,10 @@ export const output: Handler<'output'> = async ({ context, directory }, project,
     const pieces = await withGuest(target, (guest) =>
       livePieces(guest, step, stdoutOffset, stderrOffset, waitMs),
     );
-    if (pieces.stdout.data.length + pieces.stderr.data.length > 0) return { ...pieces, ended: false };
+    // Once the step has ended, the guest may have forgotten it between two of the reads that masking makes.
+    const { live } = target.actor ?? {};
+    const some = pieces.stdout.data.length + pieces.stderr.data.length > 0;
+    if (some && live && openStep(live, step)) return { ...pieces, ended: false };
   }
   const end = await endOf(target, request, step, Math.min(waitMs, PACE_MS));
   if (end?.result?.kind !== 'command') {
