@@ -52,9 +52,10 @@ export class Roll {
 
   /** Throws on a gap, a repeat or an unknown event. */
   fold(entry: Entry<NodeEvent>, sequence: number): void {
-    const beginsHere = this.head === 0 && entry.events[0]?.type === 'snapshot';
     const due = this.counter + 1;
-    assert(beginsHere || entry.counter === due, `its counter is ${entry.counter} where ${due} is due`);
+    // What came before a snapshot may be purged at any time, even between two pages of a replay.
+    if (entry.counter > due && entry.events[0]?.type === 'snapshot') this.members.clear();
+    else assert(entry.counter === due, `its counter is ${entry.counter} where ${due} is due`);
     this.entriesSinceSnapshot++;
     for (const event of entry.events) this.apply(event);
     if (entry.owner !== null) this.aliveAtMs = entry.atMs;
