@@ -109,7 +109,9 @@ export class Copy {
   ): Promise<SandboxEvent & { type: T }> {
     const name = this.state?.info.name ?? '';
     const stored = await fromStore(this.context.journal.next(this.key, sequence - 1));
-    if (stored?.sequence !== sequence) throw notFound(name);
+    // A deposed leader may not have it yet. If it was purged instead, the next try finds no sandbox.
+    if (!stored) throw failure('unavailable', 'The journal gave a stale answer. Try again.');
+    if (stored.sequence !== sequence) throw notFound(name);
     const event = decodeEntry<SandboxEvent>(stored).events.find((one) => one.type === type);
     assert(event, `entry ${sequence} holds no ${type}`);
     return event as SandboxEvent & { type: T };

@@ -89,12 +89,9 @@ export class Directory {
     const locate = (): Promise<Target> =>
       this.locate(this.keyOf(project, request.name), (actor) => actor.id === request.id);
     let target = await locate();
-    if (request.id != null && target.copy.state?.info.id !== request.id) {
-      // This will be a final refusal that blames the caller. A NATS server that is cut off answers reads for some
-      // seconds but takes no write, so read again after one.
-      if (!(await within(this.context.clock, LINGER_MS, this.supervisor.membership.record(null)))) {
-        throw failure('unavailable', 'The node cannot write to its journal. Try again.');
-      }
+    const { state } = target.copy;
+    if (!state || (request.id != null && state.info.id !== request.id)) {
+      await this.ruleOutStaleReads();
       target = await locate();
     }
     if (target.actor?.id === request.id) target.actor?.touch();
@@ -103,7 +100,18 @@ export class Directory {
 
   /** An up-to-date copy to read from, wherever the sandbox runs. */
   async read(key: JournalKey): Promise<Copy> {
-    return this.copyAt(key, await fromStore(this.context.journal.last(key)));
+    const read = async (): Promise<Copy> => this.copyAt(key, await fromStore(this.context.journal.last(key)));
+    const copy = await read();
+    return copy.state ? copy : this.ruleOutStaleReads().then(read);
+  }
+
+  /**
+   * For before a final refusal that blames the caller. A NATS server that is cut off answers reads for some seconds
+   * but takes no write, so read again after one.
+   */
+  private async ruleOutStaleReads(): Promise<void> {
+    if (await within(this.context.clock, LINGER_MS, this.supervisor.membership.record(null))) return;
+    throw failure('unavailable', 'The node cannot write to its journal. Try again.');
   }
 
   private async copyAt(key: JournalKey, last: Stored | null): Promise<Copy> {
