@@ -105,6 +105,16 @@ export class Nemesis {
       }
       case 'store-outage':
         return during(kind, 'JetStream is down', (on) => (world.storeUp = !on));
+      case 'stale-leader': {
+        const lengths = cluster.store.streams.map(({ length }) => length);
+        const text = `${machine.name} reads a store that stands still, and cannot write`;
+        return during(
+          text,
+          text,
+          (on) => (machine.horizons = on ? lengths : null),
+          stage.beats(dice.between(1, 6)),
+        );
+      }
       case 'nats-outage':
         return during(
           kind,
@@ -131,14 +141,15 @@ export class Nemesis {
     this.taken.delete(what);
   }
 
-  /** More often than not, waits until the daemon has a write in flight. */
+  /** More often than not, waits until the daemon is in the middle of a write or an admission. */
   private async worstMoment(machine: Machine): Promise<void> {
     const { stage, dice } = this;
     const process = stage.cluster.daemons.get(machine)?.process;
     if (!process || dice.chance(0.3)) return;
-    const written = new Promise<boolean>((resolve) => (process.tripwire = () => resolve(true)));
-    if (!(await Promise.race([written, stage.pause(stage.beats(4))]))) return;
-    await stage.pause(dice.between(0, 3) * stage.world.delayMs());
+    const awaited = dice.pick(['write', 'admission']);
+    const begun = new Promise((resolve) => (process.tripwire = (what) => what === awaited && resolve(true)));
+    if (!(await Promise.race([begun, stage.pause(stage.beats(15))]))) return;
+    await stage.pause(dice.between(0, awaited === 'write' ? 3 : 4) * stage.world.delayMs());
     stage.world.faults.add('crash-during-write');
   }
 
@@ -226,7 +237,7 @@ export class Nemesis {
   private async loseWorker(kind: Episode, rollout: Rollout, worker: Caller, forMs: number): Promise<void> {
     const { stage, dice } = this;
     if (kind === 'worker-crash') {
-      const forHours = stage.plan.slow && dice.chance(0.5);
+      const forHours = stage.plan.slow && dice.chance(0.8);
       stage.fault(kind, worker.name);
       if (forHours) stage.world.faults.add('worker-back-after-hours');
       return rollout.crash(worker, forHours ? THREE_HOURS_MS : forMs);

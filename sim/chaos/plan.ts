@@ -13,6 +13,7 @@ export const EPISODES = [
   'clock-skew',
   'store-full',
   'store-outage',
+  'stale-leader',
   'nats-outage',
   'rolling-restart',
   'drain',
@@ -63,13 +64,16 @@ export interface Plan {
 
 export function drawPlan(seed: number): Plan {
   const dice = new Dice(seed, 'plan');
-  const slow = dice.chance(0.06);
+  const slow = dice.chance(0.08);
   const beatMs = slow ? 60_000 : 1000;
   const beats = (low: number, high: number): number => dice.integer(low, high) * beatMs;
   const graceMs = beats(14, 24);
   const episodeShare = dice.pick([0.15, 0.4, 0.8]);
   const callShare = dice.pick([0, 0.4, 0.8]);
-  const episodes = EPISODES.filter((kind) => dice.chance(episodeShare) || (slow && kind === 'worker-crash'));
+  const episodes = EPISODES.filter(() => dice.chance(episodeShare));
+  // A kind that is listed again strikes more often.
+  if (slow) episodes.push('worker-crash', 'worker-crash', 'worker-crash');
+  if (dice.chance(0.25)) episodes.push('daemon-crash', 'daemon-crash', 'machine-crash');
   return {
     seed,
     nodes: dice.pick([1, 2, 2, 3, 3, 3, 4]),

@@ -30,6 +30,7 @@ export interface SeedResult {
 /** A storm of faults over some rollouts, then calm, in which everything must come to an end. */
 async function play(stage: Stage): Promise<void> {
   const { plan, verdict, facts, settings } = stage;
+  const { store } = stage.cluster;
   const dice = stage.world.dice('programs');
   const rollouts = Array.from({ length: plan.rollouts }, (_, at) => {
     const rollout = new Rollout(stage, drawProgram(`r${at + 1}`, dice, stage.beats(1), plan.idleTimeoutMs));
@@ -63,15 +64,20 @@ async function play(stage: Stage): Promise<void> {
     ...[...nemesis.running].map(({ kind }) => `the ${kind} has not ended`),
     ...rollouts.filter(({ settled }) => !settled).map(({ program }) => `${program.name} has not finished`),
   ];
-  if (!(await demand('liveness', settleMs, unsettled))) return;
+  // Rollouts may queue for long, but some sandbox's journal must grow whenever room or an expiry is due.
+  const stallMs = plan.idleTimeoutMs + 2 * plan.skewMsMax + 8 * settings.graceMs;
+  const written = (): number => store.streams.slice(0, -1).reduce((sum, { length }) => sum + length, 0);
+  for (let before = written(); unsettled().length > 0; before = written()) {
+    const stalled = (): string[] => (written() === before || stage.nowMs > settleMs ? unsettled() : []);
+    if (!(await demand('liveness', stallMs, stalled))) return;
+  }
   stage.transcript.note('calm', 'every rollout has finished');
   // Whatever was held up on the way lands first.
   await stage.run(stage.lagMsMax);
 
   const purges = settings.retentionMs < DEFAULT_SETTINGS.retentionMs;
   const live = (): string[] => facts.live().map(({ title }) => `${title} has not ended`);
-  if (!(await demand('liveness', plan.idleTimeoutMs + 2 * plan.skewMsMax + 8 * settings.graceMs, live)))
-    return;
+  if (!(await demand('liveness', stallMs, live))) return;
   const cleanUpMs = 8 * settings.graceMs + (purges ? 3 * (settings.retentionMs + 2 * plan.skewMsMax) : 0);
   await demand('no-leak', cleanUpMs, () => leftovers(stage, nemesis.deadForGood, purges));
 }

@@ -45,7 +45,7 @@ export class Absences {
       }
       const daemon = daemons.get(machine);
       const reachable = !!daemon?.node && !daemon.process.frozen && machine.sends && machine.hears;
-      this.absent[at] = !reachable || this.unheard(machine);
+      this.absent[at] = !reachable || machine.horizons !== null || this.unheard(machine);
       this.serving[at] = reachable && world.busUp;
     });
     this.busUp = world.busUp;

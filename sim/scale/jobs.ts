@@ -94,7 +94,11 @@ export class Job {
       this.handles[slot] = null;
       if (hasCode(error, 'overloaded')) counts.refused++;
       else if (!(error instanceof RollboxError)) verdict.threw(error);
-      else verdict.violate('blame', `${this.name} gets ${error.code} without cause: ${error.message}`);
+      else
+        verdict.violate(
+          error.retryable ? 'liveness' : 'blame',
+          `${this.name} gets ${error.code} without cause: ${error.message}`,
+        );
       done();
     });
   }

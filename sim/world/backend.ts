@@ -25,6 +25,7 @@ export class SimBackend implements Backend {
   ) {}
 
   resolve(image: string, layers: readonly string[]): Promise<ResolvedImage> {
+    this.process.tripwire?.('admission');
     return this.call(null, this.machine.world.costs.guestHopMs, () => {
       const missing = image === 'base' ? layers[0] : image;
       if (missing !== undefined) throw failure('not-found', `There is no image or layer "${missing}".`);
@@ -84,7 +85,7 @@ export class SimBackend implements Backend {
     if (id !== null) {
       if (this.busy.has(id)) this.machine.ledger.misused(`two calls to the backend for ${id} overlap`);
       this.busy.add(id);
-      this.process.writes();
+      this.process.tripwire?.('write');
     }
     return new Promise((resolve, reject) => {
       this.process.enter(delayMs, () => {

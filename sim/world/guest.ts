@@ -42,7 +42,7 @@ export class SimGuest implements Guest {
       box.machine.ledger.misused(`step ${number} of ${box.id} was passed to run() after ${this.lastNumber}`);
     }
     this.lastNumber = number;
-    this.process.writes();
+    this.process.tripwire?.('write');
     return this.call((answer) => {
       const run = box.take(number, work);
       if (!run) return answer(failure('outcome-unknown', `The guest no longer has step ${number}.`));

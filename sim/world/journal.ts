@@ -1,5 +1,5 @@
 import { NoReply } from '../../actors/ports/bus.js';
-import type { Blobs, Journal } from '../../actors/ports/journal.js';
+import type { Blobs, Journal, Stored } from '../../actors/ports/journal.js';
 import { MESSAGE_BYTES_MAX } from './bus.js';
 import type { SimProcess } from './process.js';
 import type { Store } from './store.js';
@@ -19,6 +19,12 @@ export class StoreServer {
 
   connect(process: SimProcess): { journal: Journal; blobs: Blobs } {
     const { store } = this;
+    const { site } = process;
+    // A deposed leader goes on answering reads from what it has.
+    const visible = (page: Stored[]): Stored[] =>
+      site.horizons
+        ? page.filter(({ key, sequence }) => sequence <= site.horizons![store.streamOf(key)]!)
+        : page;
     const read = <T>(name: string, act: () => T): Promise<T> => this.call(process, name, null, act);
     const write = <T>(name: string, key: string, act: () => T): Promise<T> =>
       this.call(process, name, store.streamOf(key), act);
@@ -28,12 +34,15 @@ export class StoreServer {
         append: (key, data, expected) =>
           write('append', key, () => {
             if (data.length > MESSAGE_BYTES_MAX) throw new Error('maximum payload exceeded');
-            return store.append(key, data, expected, process.site.name);
+            return store.append(key, data, expected, site.name);
           }),
-        next: (key, sequence) => read('read', () => store.read(key, sequence, 1)[0] ?? null),
-        last: (key) => read('read', () => store.last(key)),
-        read: (key, sequence) => read('read', () => store.read(key, sequence)),
-        scan: (shard, sequence) => read('scan', () => this.scan(shard, sequence)),
+        next: (key, sequence) => read('read', () => visible(store.read(key, sequence, 1))[0] ?? null),
+        last: (key) =>
+          read('read', () =>
+            site.horizons ? (visible(store.read(key, 0, Infinity)).at(-1) ?? null) : store.last(key),
+          ),
+        read: (key, sequence) => read('read', () => visible(store.read(key, sequence))),
+        scan: (shard, sequence) => read('scan', () => visible(this.scan(shard, sequence))),
         purge: (key, sequence) => write('purge', key, () => store.purge(key, sequence)),
         nodes: () => read('poll', () => store.nodes()),
         used: () => read('poll', () => store.used()),
@@ -46,7 +55,7 @@ export class StoreServer {
     };
   }
 
-  private scan(shard: number, sequence: number): ReturnType<Store['scan']> {
+  private scan(shard: number, sequence: number): Stored[] {
     const page = this.store.scan(shard, sequence);
     this.world.work.add('scanned', page.length);
     return page;
@@ -57,7 +66,7 @@ export class StoreServer {
     const { world } = this;
     const { site } = process;
     world.work.add(name);
-    if (stream !== null) process.writes();
+    if (stream !== null) process.tripwire?.('write');
     return new Promise((resolve, reject) => {
       const deadlineMs = world.nowMs + world.costs.storeTimeoutMs;
       const timeOut = (): void => {
@@ -65,6 +74,8 @@ export class StoreServer {
       };
       if (!world.busUp) return void process.enter(0, () => reject(new NoReply('disconnected')));
       if (!process.alive || !site.sends || world.strikes('store-call-lost')) return timeOut();
+
+      if (stream !== null && site.horizons) return timeOut();
 
       let delayMs = world.delayMs();
       if (stream !== null) delayMs += this.queueMs(stream);

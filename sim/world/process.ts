@@ -4,11 +4,15 @@ import type { Gate, Scheduler, Task } from './scheduler.js';
 /** The wall time at which every run begins. */
 export const EPOCH_MS = Date.UTC(2030, 0, 1);
 
+export type Undertaking = 'write' | 'admission';
+
 /** What the processes of one computer share: its wall clock and its link to NATS. */
 export class Site {
   skewMs = 0;
   sends = true;
   hears = true;
+  /** Set while its NATS server is cut off from the rest: the streams' lengths when that began. */
+  horizons: readonly number[] | null = null;
   /** Sites whose messages do not reach this one, though both reach the store. */
   readonly deafTo = new Set<Site>();
 
@@ -21,8 +25,8 @@ export class Site {
  */
 export class SimProcess implements Gate, Clock {
   alive = true;
-  /** Called once, as the process next writes to the store or a backend: the worst moment for a fault. */
-  tripwire: (() => void) | null = null;
+  /** Told as the process begins something that a fault could cut short. */
+  tripwire: ((what: Undertaking) => void) | null = null;
   private held: Task[] | null = null;
   private busyUntilMs = 0;
   private readonly startedAtMs: number;
@@ -71,12 +75,6 @@ export class SimProcess implements Gate, Clock {
   admits(task: Task): boolean {
     this.held?.push(task);
     return this.alive && !this.held;
-  }
-
-  writes(): void {
-    const { tripwire } = this;
-    this.tripwire = null;
-    tripwire?.();
   }
 
   crash(): void {

@@ -1,0 +1,33 @@
+import t from 'tap';
+import { CHECKS } from '../judge/verdict.js';
+import { runNode } from '../testing/command.js';
+import { PLANTED_BUGS } from '../testing/planted-bugs.js';
+
+/** Any change to the actors shifts what a seed does, so the search may go far beyond the usual few seeds. */
+const SEEDS_MAX = 1000;
+
+for (const [name, { caughtBy }] of Object.entries(PLANTED_BUGS)) {
+  await t.test(`${name}: caught by ${caughtBy}`, async (t) => {
+    const { code, stdout, stderr } = await runNode('sim/testing/hunt.js', [name, String(SEEDS_MAX)]);
+    t.equal(code, 0, stderr);
+    const found = JSON.parse(stdout).at(-1);
+    t.equal(found?.check, caughtBy, `seed ${found?.seed}: ${found?.message}`);
+  });
+}
+
+await t.test('every check has a bug that it catches', async (t) => {
+  t.same(new Set(Object.values(PLANTED_BUGS).map(({ caughtBy }) => caughtBy)), new Set(Object.keys(CHECKS)));
+});
+
+await t.test('a failing campaign shows a transcript, and a command that fails in the same way', async (t) => {
+  const plant = new URL('../testing/plant.js', import.meta.url);
+  const env = { NODE_OPTIONS: `--import ${plant.href}`, PLANTED_BUG: 'a step run before its append' };
+  const campaign = await runNode('scripts/cli/main.js', ['sim', '--seeds', '10', '--jobs', '1'], env);
+  t.match(campaign, { code: 1, stdout: / s +n\d +box r\d#\d begins step \d+/ });
+
+  const [violation] = /VIOLATION of journal-first.*/.exec(campaign.stdout);
+  const [, command] = /Repeat it with: rollbox (.*)/.exec(campaign.stdout);
+  const again = await runNode('scripts/cli/main.js', command.split(' '), env);
+  t.equal(again.code, 1);
+  t.ok(again.stdout.includes(violation));
+});
