@@ -34,7 +34,7 @@ export class JournalJudge implements StoreObserver {
     transcript.absorb(data);
     this.chunkStored({ key }, data);
     const entry = decode(data) as Entry<JournalEvent>;
-    if (shardOf(key) === null) return this.noteMembership(key, entry, writer);
+    if (shardOf(key) === null) return this.noteMembership(key, entry.events, writer);
     if (this.writeIds.has(entry.writeId))
       verdict.violate('sound-journal', `An entry of ${key} is stored twice.`);
     this.writeIds.add(entry.writeId);
@@ -93,14 +93,15 @@ export class JournalJudge implements StoreObserver {
     }
   }
 
-  private noteMembership(key: JournalKey, entry: Entry<object>, writer: string): void {
-    const events = entry.events.map((event) =>
-      Object.values(event)
-        .map((value) => (typeof value === 'object' ? JSON.stringify(value) : value))
-        .join(' '),
-    );
-    if (events.length === 0) return; // It only renews the node's lease.
-    this.court.transcript.note(writer, `stores ${key}: ${events.join(', ').slice(0, 400)}`);
+  private noteMembership(
+    key: JournalKey,
+    events: readonly { type: string; id?: string }[],
+    writer: string,
+  ): void {
+    // Renewals and compactions come with every few heartbeats, and would drown the rest.
+    if (events.length === 0 || events[0]!.type === 'snapshot') return;
+    const words = events.map(({ type, id }) => (id ? `${type} ${id}` : type));
+    this.court.transcript.note(writer, `stores ${key}: ${words.join(', ')}`);
   }
 
   private begin(key: JournalKey, created: Created, sequence: number): void {

@@ -44,7 +44,7 @@ function results(result: ScaleResult): Table {
     [
       'Journal, one copy',
       `${number(journal.bytes / 2 ** 20)} MiB: ${number(journal.bytesPerSandbox)} B a sandbox, ` +
-        `${number(journal.bytesPerStep)} B a step, and output`,
+        `${number(journal.bytesPerStep)} B a step without output`,
     ],
     recovery.recordedLostAfterSeconds !== null && [
       `Loss of ${scenario.failures.nodes} of the nodes`,
@@ -82,7 +82,7 @@ function assumptions({ scenario: { costs, workload, cluster } }: ScaleResult): T
         `s between a sandbox's steps, of ${workload.commandSeconds} s each`,
       ),
       given(workload.lifetimeMinutesMean, 'minutes that a rollout lasts on average'),
-      ['Workers, plain messages and reads of the store meet no limit', 'not modelled'],
+      ['Workers, plain messages, reads and removals meet no limit', 'not modelled'],
     ],
   };
 }

@@ -7,13 +7,27 @@ import {
   catalogContract,
   journalContract,
 } from '../../journal/testing/contract.js';
+import { lifecycleContract } from '../../backends/testing/contract.js';
 import { PLAIN_COSTS } from '../testing/race.js';
+import { SimBackend } from './backend.js';
 import { Broker } from './bus.js';
 import { SimCatalog } from './catalog.js';
 import { StoreServer } from './journal.js';
+import type { Ledger } from './ledger.js';
+import { Machine } from './machine.js';
 import { SimProcess, Site } from './process.js';
 import { Store } from './store.js';
 import { SimWorld } from './world.js';
+
+const ledger: Ledger = {
+  created() {},
+  began() {},
+  ended() {},
+  acknowledged() {},
+  died() {},
+  destroyed() {},
+  misused: (problem) => t.fail(problem),
+};
 
 /** A world whose time moves on by itself, one task at a time, until the test ends. */
 function running(t: Test): { world: SimWorld; process: SimProcess } {
@@ -42,5 +56,12 @@ await t.test('bus', (t) =>
   busContract(t, (t) => {
     const { world, process } = running(t);
     return new Broker(world).connect(process, NODE_INBOX_PREFIX);
+  }),
+);
+await t.test('backend', (t) =>
+  lifecycleContract(t, (t) => {
+    const { world, process } = running(t);
+    const hardware = { cpus: 1, memoryMb: 1024, sandboxCpus: 0, sandboxMemoryMb: 0 };
+    return new SimBackend(new Machine('n1', world, hardware, ledger), process);
   }),
 );

@@ -17,15 +17,3 @@ export interface Ledger {
   /** The daemon broke the contract of the backend port. */
   misused(problem: string): void;
 }
-
-export const NO_LEDGER: Ledger = {
-  created() {},
-  began() {},
-  ended() {},
-  acknowledged() {},
-  died() {},
-  destroyed() {},
-  misused(problem) {
-    throw new Error(problem);
-  },
-};
