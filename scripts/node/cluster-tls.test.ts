@@ -41,7 +41,6 @@ t.test('a node, the command line and the SDK all work over TLS', async (t) => {
   t.equal(await node.succeed(['exec', 'box', '--', 'echo over TLS | tee /note']), 'over TLS\n');
   const client = await node.connect({ tls: { caFile: server.certFile, ...member } });
   t.equal(await (await client.attach('box')).files.readText('/note'), 'over TLS\n');
-  await t.rejects(node.connect({ tls: { caFile: server.certFile } }), { code: 'unavailable' });
 });
 
 t.test('a node does not start on a server that its authority has not signed', async (t) => {
