@@ -91,6 +91,7 @@ export function drawPlan(seed: number): Plan {
       retentionMs: dice.chance(0.3) ? beats(80, 120) : DEFAULT_SETTINGS.retentionMs,
       sweepMs: beats(5, 15),
       tickMs: beatMs,
+      pressureMs: beatMs / 2,
       compactAfterEntries: dice.pick([2, 5, 1000]),
     },
     costs: {

@@ -2,7 +2,7 @@ import type { Work } from '../../actors/ports/backend.js';
 import { RollboxError } from '../../actors/protocol/errors.js';
 import type { Box } from '../world/box.js';
 import type { Kept } from '../world/files.js';
-import type { Ledger } from '../world/ledger.js';
+import type { Ledger, RestCall } from '../world/ledger.js';
 import type { Court } from './court.js';
 import { labelOf, type StepFacts } from './facts.js';
 
@@ -52,6 +52,10 @@ export class MachineJudge implements Ledger {
       'journal-first',
       `${box.id} forgets step ${number} before its end is recorded.`,
     );
+  }
+
+  asked(box: Box, what: RestCall): void {
+    this.note(box, `is asked to ${what}`);
   }
 
   died(box: Box): void {

@@ -123,6 +123,8 @@ export class Audit implements StoreObserver, Ledger {
     this.demand(recorded, 'journal-first', id, 'forgets a result that is not recorded');
   }
 
+  asked(): void {}
+
   died(): void {}
 
   destroyed({ id }: Box): void {
@@ -167,7 +169,7 @@ export class Audit implements StoreObserver, Ledger {
         'records a false end',
       );
       totals.steps++;
-    } else {
+    } else if (event.type === 'ended') {
       const lost = event.reason === 'lost';
       const just = lost ? this.deadNodes.has(this.words[rows.node.get(row)]!) : event.reason === 'stopped';
       this.demand(just, 'just-end', key, `is ${event.reason} without cause`);

@@ -1,3 +1,4 @@
+import { defaultHeadroomMb } from '../../actors/supervisor/admission.js';
 import { Verdict } from '../judge/verdict.js';
 import { Cluster } from '../world/cluster.js';
 import { Column } from '../world/column.js';
@@ -48,6 +49,9 @@ export class Rig implements Floor {
     );
     this.cluster = new Cluster(this.world, store, machines, {
       sandboxesMax: cluster.sandboxesPerNodeMax,
+      // As an operator who knows the workload would, so that a node that is too small refuses and never evicts.
+      growthMbMin: workload.sandboxMemoryMb,
+      memoryHeadroomMb: Math.max(defaultHeadroomMb(hardware.memoryMb), 2 * workload.sandboxMemoryMb),
       graceMs: cluster.graceSeconds * 1000,
     });
     this.cluster.onFatal = (_machine, error) => this.verdict.threw(error);

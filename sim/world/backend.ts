@@ -1,9 +1,12 @@
 import type { Backend, Guest, Placement } from '../../actors/ports/backend.js';
 import { sha256 } from '../../actors/protocol/codec.js';
 import { failure } from '../../actors/protocol/errors.js';
+import type { Reclaimable } from '../../actors/protocol/events.js';
+import type { Use } from '../../actors/protocol/info.js';
 import type { ResolvedImage } from '../../actors/protocol/options.js';
 import { Box } from './box.js';
 import { SimGuest } from './guest.js';
+import type { RestCall } from './ledger.js';
 import type { Machine } from './machine.js';
 import type { SimProcess } from './process.js';
 
@@ -37,7 +40,7 @@ export class SimBackend implements Backend {
     const { machine } = this;
     const { world, ledger } = machine;
     if (machine.boxes.has(id)) ledger.misused(`${id} was created over what was left of it`);
-    const box = new Box(machine, id, incarnation, spec.env);
+    const box = new Box(machine, id, incarnation, spec);
     machine.boxes.set(id, box);
     ledger.created(box);
     const fails = world.strikes('backend-failure');
@@ -46,7 +49,9 @@ export class SimBackend implements Backend {
     const { boots } = machine;
     // It is up before the daemon hears so, and comes up even if the daemon has died meanwhile.
     world.scheduler.after(queueMs + startMs / 2, () => {
-      if (!fails && machine.boots === boots && machine.boxes.get(id) === box) box.alive = true;
+      if (fails || machine.boots !== boots || machine.boxes.get(id) !== box) return;
+      box.alive = true;
+      machine.memory.touch(box, machine.hardware.sandboxMemoryMb);
     });
     return this.call(id, queueMs + startMs, () => {
       if (!box.alive) throw failure('start-failed', 'The sandbox did not start.');
@@ -72,12 +77,56 @@ export class SimBackend implements Backend {
     box?.end();
     return this.call(id, world.delayMs(world.costs.destroyMs), () => {
       if (world.strikes('backend-failure')) throw new Error('A mount is still busy.');
+      box?.end(); // It may have come up meanwhile.
       boxes.delete(id);
     });
   }
 
+  freeze(id: string): Promise<void> {
+    return this.rest(id, 'freeze', (box) => box.freeze());
+  }
+
+  thaw(id: string, prefetch: boolean): Promise<void> {
+    return this.rest(id, 'thaw', (box) => {
+      if (prefetch && box.frozen) this.machine.memory.touch(box);
+      box.thaw();
+    });
+  }
+
+  reclaim(id: string, what: Reclaimable): Promise<number> {
+    return this.rest(id, 'reclaim', (box) => this.machine.memory.reclaim(box, what));
+  }
+
+  measure(ids: readonly string[]): Promise<(Use | null)[]> {
+    const { world, boxes } = this.machine;
+    return this.call(null, world.costs.guestHopMs, () =>
+      ids.map((id) => {
+        const box = boxes.get(id);
+        return box ? { memoryMb: box.memoryMb, cacheMb: box.cacheMb, swapMb: box.swapMb, cpuMs: 0 } : null;
+      }),
+    );
+  }
+
   list(): Promise<string[]> {
     return this.call(null, this.machine.world.costs.guestHopMs, () => [...this.machine.boxes.keys()]);
+  }
+
+  /** It takes effect halfway, so a crash or a failure may leave it done or not. */
+  private rest<T>(id: string, what: RestCall, act: (box: Box) => T): Promise<T> {
+    const { world, boxes, ledger } = this.machine;
+    const box = boxes.get(id);
+    if (box) ledger.asked(box, what);
+    const slowMs = world.strikes('rest-call-slow') ? world.lateMs() : 0;
+    const halfMs = world.delayMs(world.costs.guestHopMs + world.costs.destroyMs / 2) + slowMs / 2;
+    let done: { value: T } | null = null;
+    this.process.enter(halfMs, () => {
+      if (box?.alive && !world.strikes('rest-call-failed')) done = { value: act(box) };
+    });
+    return this.call(id, 2 * halfMs, () => {
+      if (!box?.alive) throw failure('lost', 'The sandbox is gone.');
+      if (!done || world.strikes('rest-call-failed')) throw new Error(`The ${what} did not end in time.`);
+      return done.value;
+    });
   }
 
   private call<T>(id: string | null, delayMs: number, act: () => T): Promise<T> {

@@ -1,9 +1,12 @@
 import type { Work } from '../../actors/ports/backend.js';
+import type { SandboxSpec } from '../../actors/protocol/options.js';
 import type { Files } from './files.js';
 import type { SimGuest } from './guest.js';
 import type { Machine } from './machine.js';
 import { Run } from './run.js';
 import type { Gate, Task } from './scheduler.js';
+
+const ROUNDING_MS = 1e-6;
 
 /** A sandbox on a machine. Its tables are null while it has no use for them, as hundreds of thousands idle. */
 export class Box implements Gate {
@@ -11,12 +14,20 @@ export class Box implements Gate {
   alive = false;
   highWater = 0;
   counter = 0;
+  /** Only the machine's `Memory` changes these two. */
+  memoryMb = 0;
+  swapMb = 0;
+  cacheMb = 0;
   /** The steps that are not yet acknowledged. */
   runs: Map<number, Run> | null = null;
   files: Files | null = null;
   secretValues: readonly string[] | null = null;
   /** The latest connection. A new one closes the old. */
   guest: SimGuest | null = null;
+  private frozenAtMs: number | null = null;
+  private stoppedMs = 0;
+  /** What came due while it was frozen. */
+  private parked: (() => void)[] | null = null;
   private secrets: Readonly<Record<string, string>> | null = null;
   private shell: Record<string, string> | null = null;
 
@@ -24,19 +35,58 @@ export class Box implements Gate {
     readonly machine: Machine,
     readonly id: string,
     readonly incarnation: number,
-    private readonly env: Readonly<Record<string, string>>,
+    readonly spec: Pick<SandboxSpec, 'env' | 'memoryMb'>,
   ) {}
 
   admits(): boolean {
     return this.alive;
   }
 
-  after(delayMs: number, callback: () => void): Task {
-    return this.machine.world.scheduler.after(delayMs, callback, this);
+  get frozen(): boolean {
+    return this.frozenAtMs !== null;
+  }
+
+  /** The guest's clock, which stands still while it is frozen. */
+  get nowMs(): number {
+    return (this.frozenAtMs ?? this.machine.world.nowMs) - this.stoppedMs;
+  }
+
+  /** A timer on the guest's clock. Returns what cancels it. */
+  after(delayMs: number, callback: () => void): () => void {
+    const { scheduler } = this.machine.world;
+    const dueMs = this.nowMs + delayMs;
+    let task: Task | null;
+    const look = (): void => {
+      if (!task) return;
+      if (this.frozen) this.whenAwake(look);
+      else if (dueMs - this.nowMs > ROUNDING_MS) task = scheduler.after(dueMs - this.nowMs, look, this);
+      else callback();
+    };
+    task = scheduler.after(delayMs, look, this);
+    return () => {
+      if (task) task.run = null;
+      task = null;
+    };
+  }
+
+  whenAwake(callback: () => void): void {
+    if (this.frozen) (this.parked ??= []).push(callback);
+    else callback();
+  }
+
+  freeze(): void {
+    this.frozenAtMs ??= this.machine.world.nowMs;
+  }
+
+  thaw(): void {
+    const { parked } = this;
+    this.stoppedMs = this.machine.world.nowMs - this.nowMs;
+    this.frozenAtMs = this.parked = null;
+    for (const callback of parked ?? []) if (this.alive) callback();
   }
 
   environment(): Record<string, string> {
-    return { ...this.env, ...this.secrets };
+    return { ...this.spec.env, ...this.secrets };
   }
 
   shellVariables(): Record<string, string> {
@@ -81,6 +131,7 @@ export class Box implements Gate {
   /** Ends it, and fails whatever a daemon waits for. */
   end(): void {
     this.alive = false;
+    this.machine.memory.free(this);
     for (const run of this.runs?.values() ?? []) run.tell();
   }
 

@@ -6,6 +6,9 @@
 //   cat           copies stdin, once it is closed, to stdout
 //   fill BYTES    prints that many bytes
 //   count         adds one to a counter in the sandbox and prints it, so a second run shows in the output
+//   hold MIB      takes memory until the command ends; more than the sandbox's limit is `out-of-memory`
+//   keep MIB      the same, until the sandbox ends
+//   cache MIB     adds to the sandbox's file cache
 //   : WORDS       does nothing
 
 export interface Surroundings {
@@ -14,8 +17,13 @@ export interface Surroundings {
   count(): number;
 }
 
-/** Yields what it waits for, a time in milliseconds or its input, and returns its exit code. */
-export type Script = Generator<number | 'input', number, Buffer | undefined>;
+export interface Allocation {
+  readonly how: 'hold' | 'keep' | 'cache';
+  readonly sizeMb: number;
+}
+
+/** Yields what it waits for, a time in milliseconds, its input or memory, and returns its exit code. */
+export type Script = Generator<number | 'input' | Allocation, number, Buffer | undefined>;
 
 export function* interpret(source: string, around: Surroundings): Script {
   let code = 0;
@@ -29,6 +37,8 @@ export function* interpret(source: string, around: Surroundings): Script {
     code = 0;
     if (name === 'echo') around.print(stream, Buffer.from(`${words.join(' ')}\n`));
     else if (name === 'sleep') yield Number(first) * 1000;
+    else if (name === 'hold' || name === 'keep' || name === 'cache')
+      yield { how: name, sizeMb: Number(first) };
     else if (name === 'exit') return Number(first);
     else if (name === 'false') code = 1;
     else if (name === 'export') around.variables[first.split('=')[0]!] = first.slice(first.indexOf('=') + 1);

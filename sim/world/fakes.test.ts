@@ -24,6 +24,7 @@ const ledger: Ledger = {
   began() {},
   ended() {},
   acknowledged() {},
+  asked() {},
   died() {},
   destroyed() {},
   misused: (problem) => t.fail(problem),

@@ -75,7 +75,8 @@ export class SimGuest implements Guest {
       if (!run || run.end || now.stdout.data.length + now.stderr.data.length > 0) return answer(now);
       const look = (): void => answer(this.box.alive ? pieces() : lost());
       run.listen(look);
-      this.box.after(waitMs, look);
+      // The guest itself is never frozen.
+      this.box.machine.world.scheduler.after(waitMs, look, this.box);
     });
   }
 
@@ -98,7 +99,7 @@ export class SimGuest implements Guest {
     } catch (error) {
       return answer(error instanceof RollboxError ? error : failure('internal', String(error)));
     }
-    this.send(() => this.box.alive && run.feed(Buffer.concat(chunks)));
+    this.send(() => this.box.alive && this.box.whenAwake(() => run.feed(Buffer.concat(chunks))));
   }
 
   private send(act: () => void): void {

@@ -2,13 +2,15 @@ import type { Host, HostMeasure } from '../../actors/ports/backend.js';
 import type { Box } from './box.js';
 import { SimCatalog } from './catalog.js';
 import type { Ledger } from './ledger.js';
+import { Memory } from './memory.js';
 import { Site } from './process.js';
 import type { SimWorld } from './world.js';
 
 export interface Hardware {
   readonly cpus: number;
   readonly memoryMb: number;
-  /** What one sandbox really uses, whatever it asks for. */
+  readonly swapMb?: number;
+  /** What an idle sandbox really uses, whatever it asks for. */
   readonly sandboxCpus: number;
   readonly sandboxMemoryMb: number;
 }
@@ -16,6 +18,7 @@ export interface Hardware {
 /** A node's computer: all that outlives its daemon. */
 export class Machine extends Site implements Host {
   readonly boxes = new Map<string, Box>();
+  readonly memory: Memory;
   catalog = new SimCatalog();
   boots = 1;
   private creatingUntilMs = 0;
@@ -23,19 +26,23 @@ export class Machine extends Site implements Host {
   constructor(
     name: string,
     readonly world: SimWorld,
-    private readonly hardware: Hardware,
+    readonly hardware: Hardware,
     readonly ledger: Ledger,
   ) {
     super(name);
+    this.memory = new Memory(this, hardware.memoryMb, hardware.swapMb ?? 0);
   }
 
   measure(): HostMeasure {
-    const { cpus, memoryMb, sandboxCpus, sandboxMemoryMb } = this.hardware;
+    const { memory } = this;
+    const { cpus, sandboxCpus } = this.hardware;
     return {
       cpus,
       load: (this.boxes.size * sandboxCpus) / cpus,
-      memoryTotalMb: memoryMb,
-      memoryAvailableMb: Math.max(0, memoryMb - this.boxes.size * sandboxMemoryMb),
+      memoryTotalMb: memory.totalMb,
+      memoryAvailableMb: memory.availableMb,
+      swapTotalMb: memory.swapTotalMb,
+      swapFreeMb: memory.swapFreeMb,
     };
   }
 

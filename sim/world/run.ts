@@ -1,10 +1,10 @@
 import type { Work } from '../../actors/ports/backend.js';
-import { RollboxError, failure } from '../../actors/protocol/errors.js';
+import { RollboxError } from '../../actors/protocol/errors.js';
 import type { Outcome, OutputPiece } from '../../actors/protocol/results.js';
 import type { Box } from './box.js';
-import { interpret, type Script } from './commands.js';
+import { interpret, type Allocation, type Script } from './commands.js';
 import { performFileWork, type Kept } from './files.js';
-import type { Task } from './scheduler.js';
+import { hostShortage } from './memory.js';
 
 const NOTHING = Buffer.alloc(0);
 const PIECE_BYTES_MAX = 256 * 1024;
@@ -17,6 +17,8 @@ export class Run {
   /** Whether the bytes that came with the work have arrived. */
   fed: boolean;
   typedBytes = 0;
+  /** The memory that it gives back when it ends. */
+  heldMb = 0;
   private stdout: Buffer = NOTHING;
   private stderr: Buffer = NOTHING;
   private input: Buffer = NOTHING;
@@ -24,7 +26,7 @@ export class Run {
   private script: Script | null = null;
   private wantsInput = false;
   private startedAtMs: number | null = null;
-  private deadline: Task | null = null;
+  private cancelDeadline: (() => void) | null = null;
   private listeners: (() => void)[] = [];
 
   constructor(
@@ -47,9 +49,10 @@ export class Run {
 
   start(): void {
     const { work, box } = this;
-    this.startedAtMs = box.machine.world.nowMs;
+    this.startedAtMs = box.nowMs;
     if (!('outputBytesMax' in work)) return this.fed ? this.perform() : undefined;
-    if (work.timeoutMs !== null) this.deadline = box.after(work.timeoutMs, () => this.kill('timed-out'));
+    if (work.timeoutMs !== null)
+      this.cancelDeadline = box.after(work.timeoutMs, () => this.kill('timed-out'));
     const { command } = work;
     this.script = interpret(typeof command === 'string' ? command : (command?.join(' ') ?? 'cat'), {
       variables: work.kind === 'shell' ? box.shellVariables() : { ...box.environment(), ...work.env },
@@ -79,7 +82,9 @@ export class Run {
     if (this.end) return;
     this.end = end;
     this.script = null;
-    if (this.deadline) this.deadline.run = null;
+    this.cancelDeadline?.();
+    this.box.machine.memory.free(this.box, this.heldMb);
+    this.heldMb = 0;
     this.box.finished(this);
     this.tell();
   }
@@ -103,19 +108,33 @@ export class Run {
   }
 
   private advance(input?: Buffer): void {
-    const step = this.script?.next(input);
+    const { box } = this;
+    if (this.script && box.swapMb > 0) box.machine.memory.touch(box);
+    const step = box.alive && this.script?.next(input);
     if (!step) return;
     if (step.done) return this.exit(this.work as CommandWork, 'exited', step.value, null);
+    if (typeof step.value === 'object') return this.allocate(step.value);
     if (step.value !== 'input') return void this.box.after(step.value, () => this.advance());
     this.wantsInput = true;
     this.offerInput();
+  }
+
+  private allocate({ how, sizeMb }: Allocation): void {
+    const { box } = this;
+    if (how === 'cache') box.cacheMb += sizeMb;
+    else if (sizeMb > box.spec.memoryMb) return this.kill('out-of-memory');
+    else {
+      if (how === 'hold') this.heldMb += sizeMb;
+      box.machine.memory.touch(box, sizeMb);
+    }
+    this.advance();
   }
 
   private exit(work: CommandWork, outcome: Outcome, exitCode: number | null, signal: string | null): void {
     const { world } = this.box.machine;
     if (this.end) return;
     if (world.strikes('backend-failure')) {
-      return this.finish(failure('host-memory', 'The host ran out of memory and killed the command.'));
+      return this.finish(hostShortage());
     }
     const max = work.outputBytesMax;
     const cut = (data: Buffer): Buffer =>
@@ -133,7 +152,7 @@ export class Run {
       stderrSizeBytes: this.stderr.length,
       truncated: this.stdout.length > max || this.stderr.length > max,
       shellEnded: false,
-      durationMs: Math.round(world.nowMs - (this.startedAtMs ?? world.nowMs)),
+      durationMs: Math.round(this.box.nowMs - (this.startedAtMs ?? this.box.nowMs)),
       cpuMs: 0,
       cpuWaitMs: 0,
     });

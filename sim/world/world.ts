@@ -11,6 +11,8 @@ export const CALL_FAULTS = [
   'append-ack-lost',
   'append-late',
   'backend-failure',
+  'rest-call-slow',
+  'rest-call-failed',
 ] as const;
 export type CallFault = (typeof CALL_FAULTS)[number];
 
