@@ -36,7 +36,7 @@ async function play(stage: Stage): Promise<void> {
     const rollout = new Rollout(stage, drawProgram(`r${at + 1}`, dice, stage.beats(1), plan.idleTimeoutMs));
     rollout.startWorker(dice.chance(0.3) ? stage.beats(2) : dice.between(0, 0.7 * plan.stormMs));
     // Two workers race to create it.
-    if (dice.chance(0.1)) for (const _twin of [1, 2]) rollout.startWorker(stage.beats(2));
+    if (dice.chance(0.1)) for (let twin = 0; twin < 2; twin++) rollout.startWorker(stage.beats(2));
     return rollout;
   });
   const nemesis = new Nemesis(stage, rollouts);

@@ -8,7 +8,8 @@ import { Column } from '../world/column.js';
 import type { Ledger } from '../world/ledger.js';
 import type { StoreObserver } from '../world/store.js';
 
-const [CREATING, READY, ENDED, LOST] = [0, 1, 2, 3];
+/** The states of an attempt. It begins at 0, while it is being created. */
+const [READY, ENDED, LOST] = [1, 2, 3];
 
 /**
  * The judge for hundreds of thousands of sandboxes, at a row of integers each. It relies on the scenario's
