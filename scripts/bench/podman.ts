@@ -18,9 +18,16 @@ async function run(program: string, ...args: string[]): Promise<string> {
 }
 
 function podman(...args: string[]): Promise<string> {
-  const places = ['root', 'runroot', 'tmpdir'].map((flag) => `--${flag}=${join(folder, flag)}`);
   const settings = ['--runtime=crun', '--cgroup-manager=cgroupfs', '--events-backend=none'];
-  return run('podman', ...places, ...settings, '--storage-driver=overlay', ...args);
+  return run(
+    'podman',
+    `--root=${join(folder, 'root')}`,
+    '--runroot=/run/bench',
+    '--tmpdir=/run/bench-tmp',
+    ...settings,
+    '--storage-driver=overlay',
+    ...args,
+  );
 }
 
 function podmanRun(mode: string, ...command: string[]): Promise<string> {

@@ -79,6 +79,7 @@ t.test('two homes run side by side, and one may join the other once it is empty'
 
   const joining = ['up', '--url', a.file.url, '--token', a.file.token!];
   t.match(await b.cli(joining), { code: 1, stderr: /holds 1 sandbox of cluster.*rollbox down/ });
+  t.not(daemonPid(b.home), null, 'it runs again with its earlier settings');
   t.equal(await who(b), 'b\n', 'the refusal lost nothing');
   await b.down();
   t.equal(await who(a), 'a\n', 'down touches one home only');

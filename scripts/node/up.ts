@@ -5,7 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { isDeepStrictEqual } from 'node:util';
 import { sha256 } from '../../actors/protocol/codec.js';
-import { failure } from '../../actors/protocol/errors.js';
+import { failure, hasCode, messageOf } from '../../actors/protocol/errors.js';
 import type { NodeFile } from '../../sdk/home.js';
 import { prepare } from '../setup/prepare.js';
 import { layerStoreOf, mergeConfig, rememberedConfig, type NodeConfig } from './config.js';
@@ -41,7 +41,8 @@ export async function up(home: string, request: UpRequest): Promise<NodeFile & {
   const { say, timeoutMs = START_TIMEOUT_MS } = request;
   return inTurn(home, say, async () => {
     const config = configFor(home, request);
-    const changed = !request.keepRunning && !isDeepStrictEqual(config, rememberedConfig(home));
+    const earlier = rememberedConfig(home);
+    const changed = !request.keepRunning && !isDeepStrictEqual(config, earlier);
     if (daemonPid(home) !== null && !changed && !request.restart) {
       const running = await untilServing(home, () => daemonPid(home) !== null, timeoutMs);
       if (running) return { ...running, started: false };
@@ -53,17 +54,30 @@ export async function up(home: string, request: UpRequest): Promise<NodeFile & {
       say(`Restarting the daemon${changed ? ' with the new settings' : ''}. Its sandboxes run on.`);
       await endDaemon(home);
     }
-    const child = spawnDaemon(home, config);
-    const alive = (): boolean => child.exitCode === null && child.signalCode === null;
-    const started = await untilServing(home, alive, timeoutMs);
-    if (started) return { ...started, started: true };
-
-    const paths = homePaths(home);
-    const printed = readFileSync(paths.stderr, 'utf8').trim().slice(-4000);
-    const cause = printed || `Its process ended with ${child.signalCode ?? `code ${child.exitCode}`}.`;
-    const advice = replaces ? ' "rollbox up" alone starts it with its last good settings.' : '';
-    throw failure('start-failed', `The node did not start. ${cause}\nIts log is ${paths.log}.${advice}`);
+    try {
+      return { ...(await start(home, config, timeoutMs)), started: true };
+    } catch (error) {
+      if (!replaces || !changed || !hasCode(error, 'start-failed')) throw error;
+      // In a cluster, a node that stayed down over a mistyped flag would soon lose its sandboxes.
+      const outcome = await start(home, earlier, timeoutMs).then(
+        () => 'It is running again, with its earlier settings.',
+        (again: unknown) => `With its earlier settings: ${messageOf(again)}`,
+      );
+      throw failure('start-failed', `${error.message}\n${outcome}`);
+    }
   });
+}
+
+async function start(home: string, config: NodeConfig, timeoutMs: number): Promise<NodeFile> {
+  const child = spawnDaemon(home, config);
+  const alive = (): boolean => child.exitCode === null && child.signalCode === null;
+  const started = await untilServing(home, alive, timeoutMs);
+  if (started) return started;
+
+  const paths = homePaths(home);
+  const printed = readFileSync(paths.stderr, 'utf8').trim().slice(-4000);
+  const cause = printed || `Its process ended with ${child.signalCode ?? `code ${child.exitCode}`}.`;
+  throw failure('start-failed', `The node did not start. ${cause}\nIts log is ${paths.log}.`);
 }
 
 function spawnDaemon(home: string, config: NodeConfig): ChildProcess {

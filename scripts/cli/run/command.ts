@@ -113,7 +113,7 @@ function summary(job: string, total: number, tally: Tally): string {
 }
 
 export async function run(path: string, flags: RunFlags): Promise<void> {
-  const out = flags.out === undefined || flags.out === '-' ? null : flags.out;
+  const out = flags.out === undefined || ['-', '/dev/stdout'].includes(flags.out) ? null : flags.out;
   if (flags.json && out === null && !flags.check) {
     throw failure('invalid', 'The results and --json would both go to stdout. Add --out FILE.');
   }

@@ -89,7 +89,7 @@ t.test('each kind of end has its status, and a replay gives the same lines', asy
   const again = await run('kinds', tasks, '--json');
   t.equal(again.text, first.text);
   t.match(JSON.parse(again.stdout), { job: 'kinds', tasks: 6, resumed: 5, restarted: 0 });
-  t.strictSame((await client.history('kinds/unverified')).steps, before.steps);
+  t.strictSame((await client.history('kinds/unverified')).events, before.events, 'a replay records nothing');
 
   const changed = await run('kinds', [{ ...tasks[2], steps: ['echo other'] }]);
   t.match(changed.results, [{ status: 'error', error: { code: 'diverged' } }]);
