@@ -85,7 +85,8 @@ await mainOnTemporaryNode({}, async (node) => {
   }
 
   print(`2. Every rollout is in the middle of step ${HELD_STEP}. The worker gets SIGKILL, as if preempted.`);
-  await Promise.all([once(first, 'exit'), first.kill('SIGKILL')]);
+  if (!first.kill('SIGKILL')) throw new Error('The worker ended before it could be killed.');
+  await once(first, 'exit');
 
   print('3. A new worker runs the same job. It replays the finished steps and joins the running ones.');
   const second = startWorker(node, tasks.length);
