@@ -34,10 +34,14 @@ export const output: Handler<'output'> = async ({ context, directory }, project,
   requireStep(state, step);
   const waitMs = request.waitMs ?? DEFAULT_WAIT_MS;
   if (openStep(state, step)) {
+    target.actor?.touch(waitMs);
     const pieces = await withGuest(target, (guest) =>
       livePieces(guest, step, stdoutOffset, stderrOffset, waitMs),
     );
-    if (pieces.stdout.data.length + pieces.stderr.data.length > 0) return { ...pieces, ended: false };
+    // Once the step has ended, the guest may have forgotten it between two of the reads that masking makes.
+    const { live } = target.actor ?? {};
+    const some = pieces.stdout.data.length + pieces.stderr.data.length > 0;
+    if (some && live && openStep(live, step)) return { ...pieces, ended: false };
   }
   const end = await endOf(target, request, step, Math.min(waitMs, PACE_MS));
   if (end?.result?.kind !== 'command') {
@@ -69,12 +73,12 @@ export const terminal: Handler<'terminal'> = async ({ directory }, project, requ
   });
 };
 
-export const blobPut: Handler<'blob-put'> = async ({ context, directory, gauge }, project, request) => {
+export const blobPut: Handler<'blob-put'> = async ({ context, directory }, project, request) => {
   const { copy, actor } = await directory.locateAttempt(project, request);
   const state = addressed(copy.state, request);
   requireRunning(state);
   if (!actor) throw moved(state.info.node);
-  gauge.requireRoomFor('steps');
+  context.gauge.requireRoomFor('steps');
   // Uploads that steps have taken are in `storedBytes` too, so the two are checked apart.
   const bytesMax = context.settings.journalBytesMax;
   requireBudget(

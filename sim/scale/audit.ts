@@ -8,7 +8,8 @@ import { Column } from '../world/column.js';
 import type { Ledger } from '../world/ledger.js';
 import type { StoreObserver } from '../world/store.js';
 
-const [CREATING, READY, ENDED, LOST] = [0, 1, 2, 3];
+/** The states of an attempt. It begins at 0, while it is being created. */
+const [READY, ENDED, LOST] = [1, 2, 3];
 
 /**
  * The judge for hundreds of thousands of sandboxes, at a row of integers each. It relies on the scenario's
@@ -123,6 +124,8 @@ export class Audit implements StoreObserver, Ledger {
     this.demand(recorded, 'journal-first', id, 'forgets a result that is not recorded');
   }
 
+  asked(): void {}
+
   died(): void {}
 
   destroyed({ id }: Box): void {
@@ -167,7 +170,7 @@ export class Audit implements StoreObserver, Ledger {
         'records a false end',
       );
       totals.steps++;
-    } else {
+    } else if (event.type === 'ended') {
       const lost = event.reason === 'lost';
       const just = lost ? this.deadNodes.has(this.words[rows.node.get(row)]!) : event.reason === 'stopped';
       this.demand(just, 'just-end', key, `is ${event.reason} without cause`);
