@@ -10,6 +10,7 @@ export const V2_CONTROLLERS = ['cpu', 'memory', 'pids'];
 /** Takes the processes of the cgroup that the node was started in. Every limit on them still holds. */
 const LEAF = 'rollbox-processes';
 const ROUNDS = 100;
+const OWN_SCOPE = 'systemd-run --scope -p Delegate=yes rollbox up';
 
 const SYSTEMD_SETTINGS: Readonly<Record<string, string>> = {
   cpu: 'CPUWeight=100',
@@ -46,13 +47,27 @@ async function missingFrom(folder: string, controllers: readonly string[]): Prom
   return controllers.filter((name) => !available.includes(name));
 }
 
+/** Takes what `systemctl show` prints. A unit that the system's manager does not know has no cgroup there. */
+export function endsWithAnyKill(properties: string): boolean {
+  return /^ControlGroup=\//m.test(properties) && /^OOMPolicy=(stop|kill)$/m.test(properties);
+}
+
+/** By default systemd stops a whole service when any process below it is killed for memory, at whatever limit. */
+async function requireSurvival(unit: string): Promise<void> {
+  const properties = await runTool('systemctl', ['show', '--property=ControlGroup,OOMPolicy', '--', unit]);
+  if (!endsWithAnyKill(properties)) return;
+  throw new Error(
+    `systemd would stop ${unit}, with the node and all its sandboxes, as soon as one sandbox reached its ` +
+      `memory limit. Set Delegate=yes and OOMPolicy=continue on the unit, or start the node with "${OWN_SCOPE}".`,
+  );
+}
+
 /**
  * systemd gives a unit only the controllers that some setting needs, so a plain service or login has no `cpu`. The
  * cgroups above are systemd's to write, so it is asked. The settings are its defaults, and last until a reboot.
  */
 async function askSystemd(folder: string, controllers: readonly string[]): Promise<void> {
   const unit = basename(folder);
-  if (!/\.(service|scope)$/.test(unit) || !existsSync('/run/systemd/system')) return;
   const settings = (await missingFrom(folder, controllers)).flatMap((name) => SYSTEMD_SETTINGS[name] ?? []);
   if (settings.length === 0) return;
   try {
@@ -69,12 +84,15 @@ async function askSystemd(folder: string, controllers: readonly string[]): Promi
 
 /** Lets the children of `folder` use the controllers. */
 export async function delegate(folder: string, controllers: readonly string[]): Promise<void> {
-  await askSystemd(folder, controllers);
+  if (/\.(service|scope)$/.test(folder) && existsSync('/run/systemd/system')) {
+    await requireSurvival(basename(folder));
+    await askSystemd(folder, controllers);
+  }
   const missing = await missingFrom(folder, controllers);
   if (missing.length > 0) {
     throw new Error(
       `The cgroup ${folder} was not given these controllers: ${missing.join(', ')}. Under systemd, start ` +
-        'the node with "systemd-run --scope -p Delegate=yes rollbox up". In a container, run it privileged.',
+        `the node with "${OWN_SCOPE}". In a container, run it privileged.`,
     );
   }
   for (let round = 1; ; round++) {

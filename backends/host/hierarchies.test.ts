@@ -3,7 +3,7 @@ import { mkdir, mkdtemp, readFile, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import t from 'tap';
-import { delegate, startingCgroup } from './delegation.js';
+import { delegate, endsWithAnyKill, startingCgroup } from './delegation.js';
 import { distinct, eachController, parseHierarchies } from './hierarchies.js';
 import { createHost, measureWithin } from './measure.js';
 import { SandboxCgroups } from './sandbox-cgroups.js';
@@ -47,6 +47,12 @@ await t.test('v2 controllers are handed down, or the error says how to get them'
   await t.rejects(delegate(folder, ['cpu', 'memory']), /controllers: cpu\. .*Delegate=yes/);
   await delegate(folder, ['memory', 'pids']);
   t.equal(await readFile(join(folder, 'cgroup.subtree_control'), 'utf8'), '+memory +pids');
+});
+
+await t.test('a unit that systemd would stop for one kill is recognised', async (t) => {
+  t.ok(endsWithAnyKill('OOMPolicy=stop\nControlGroup=/system.slice/a.service\n'));
+  t.notOk(endsWithAnyKill('OOMPolicy=continue\nControlGroup=/system.slice/a.service\n'));
+  t.notOk(endsWithAnyKill('OOMPolicy=stop\nControlGroup=\n'));
 });
 
 await t.test('v2 limits and counters', async (t) => {
