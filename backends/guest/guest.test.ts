@@ -8,7 +8,7 @@ import { digestOf, errorOf, exec, gate, MiB, patternSource, ran, until } from '.
 import { connectGuest, type StepFacts } from './index.js';
 import { BareGuest, compileGuest, run, scratchFolder } from './testing/bare-guest.js';
 
-// With no least allowance, a starved command is given up after ten times its limit.
+// With no least allowance, a starved command is given up after twenty times its limit.
 const program = await compileGuest(t, '-DALLOWANCE_MIN=0');
 
 await t.test('it refuses to run as anything but PID 1', async (t) => {
@@ -197,6 +197,31 @@ await t.test('time without a core is not charged, up to a bound', async (t) => {
   t.ok(slow.durationMs > 700);
   t.has(await errorOf(box.exec(spin('false'), { timeoutMs: 300 })), { code: 'stalled', blame: 'platform' });
   t.has(await box.exec('sleep 1000', { timeoutMs: 700 }), { outcome: 'timed-out' }, 'sleep earns nothing');
+});
+
+await t.test('uninterruptible sleep on a full node buys time, but never a platform error', async (t) => {
+  const cpu = join(await scratchFolder(t), 'cpu');
+  await writeFile(cpu, '0\n');
+  const bare = await BareGuest.start(t, program, { '--cpu-fd': cpu });
+  const box = await bare.connect();
+  // To a guest with one core, one busy thread elsewhere is a full node.
+  const core = /Cpus_allowed_list:\s+(\d+)/.exec(await readFile('/proc/self/status', 'utf8'))![1];
+  await run('taskset', ['-pc', core, await bare.pid()]);
+  const neighbour = await (await BareGuest.start(t, program)).connect();
+  await neighbour.printed(neighbour.start(exec('echo up; while :; do :; done')).number, 'up');
+  // The caller of posix_spawn sleeps uninterruptibly until its child has opened the FIFO.
+  const actions = '[(os.POSIX_SPAWN_OPEN, 0, "fifo", 0, 0)]';
+  const blocked = [
+    'python3',
+    '-ISc',
+    `import os; os.posix_spawn("/bin/true", ["true"], {}, file_actions=${actions})`,
+  ];
+  await box.text('mkfifo fifo; python3 -ISc "import os"');
+
+  const patient = box.exec(blocked, { timeoutMs: 1000 });
+  await box.text('sleep 1.5; : >fifo', { timeoutMs: 60_000 });
+  t.has(await patient, { outcome: 'exited', exitCode: 0 });
+  t.has(await box.exec(blocked, { timeoutMs: 200 }), { outcome: 'timed-out' });
 });
 
 await t.test('time spent waiting for stdin that the host owes is not charged', async (t) => {

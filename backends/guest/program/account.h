@@ -1,5 +1,5 @@
-// Users and groups, from the sandbox's own /etc/passwd and /etc/group. For child processes only: the files are the
-// workload's, and the memory is never freed.
+// Users and groups, from the sandbox's own /etc/passwd and /etc/group. For child processes only: the files
+// are the workload's, and the memory is never freed.
 #pragma once
 #include <stdbool.h>
 #include <sys/types.h>

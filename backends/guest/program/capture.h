@@ -1,4 +1,5 @@
-// One output stream, cut to a limit: its first half is kept, and the rest is a ring that holds the latest bytes.
+// One output stream, cut to a limit: its first half is kept, and the rest is a ring that holds the latest
+// bytes.
 #pragma once
 #include "bytes.h"
 

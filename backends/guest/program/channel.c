@@ -1,4 +1,5 @@
-// A request may be sent again after a reconnect without harm, so nothing is owed to a connection that has closed.
+// A request may be sent again after a reconnect without harm, so nothing is owed to a connection that has
+// closed.
 #include "channel.h"
 
 #include <errno.h>
@@ -64,7 +65,8 @@ static void take_over(const Hello *hello) {
   }
   for (Step *step = steps; step; step = step->next) {
     bool kept = false;
-    for (size_t at = 0; at < hello->kept.size; at += 4) kept |= !memcmp(hello->kept.data + at, &step->number, 4);
+    for (size_t at = 0; at < hello->kept.size; at += 4)
+      kept |= !memcmp(hello->kept.data + at, &step->number, 4);
     step->from_earlier_host = true;
     if (!kept) step_forget(step);
   }

@@ -26,7 +26,9 @@ static bool open_terminal(Step *step, const Request *request, int theirs[3]) {
 void command_begin(Step *step, const Request *request) {
   const Work *work = &step->work;
   Launch plan = {
-      .program = work->flags & IS_SCRIPT ? RUN_SCRIPT : work->words.size ? RUN_WORDS : RUN_USER_SHELL,
+      .program = work->flags & IS_SCRIPT ? RUN_SCRIPT
+                 : work->words.size      ? RUN_WORDS
+                                         : RUN_USER_SHELL,
       .words = work->words,
       .env = work->env,
       .folder = work->path,
@@ -68,7 +70,8 @@ void command_exited(Step *step, int status) {
 // The first process is named as well, because it marks itself only once it gets to run.
 static unsigned signal_tree(const Step *step, int signal) {
   if (step->pid) kill(step->pid, signal);
-  return (step->pid != 0) + signal_marked(step_mark(step), step_mark(step), step->pid ? step->pid : shell_pid, signal);
+  return (step->pid != 0) +
+         signal_marked(step_mark(step), step_mark(step), step->pid ? step->pid : shell_pid, signal);
 }
 
 void command_signal(Step *step) {
@@ -93,7 +96,8 @@ void command_abort(Step *step) {
 
 void command_kill_all(Step *step) {
   bool helpers_run = false;
-  for (Step *other = steps; other != step; other = other->next) helpers_run |= other->pid && !is_command(other);
+  for (Step *other = steps; other != step; other = other->next)
+    helpers_run |= other->pid && !is_command(other);
   // This reaches everything in one blow, which no fork can outrun. But file calls under way must live.
   if (!helpers_run) kill(-1, SIGKILL);
   for (Step *other = steps; other != step; other = other->next) {

@@ -57,7 +57,8 @@ bool make_folders(const char *path, uid_t uid, gid_t gid) {
   return true;
 }
 
-// Enters the folder that holds the file, following a symbolic link as open() would, and returns the file's name.
+// Enters the folder that holds the file, following a symbolic link as open() would, and returns the file's
+// name.
 static const char *enter_folder_of(const char *path, const Account *owner) {
   static char place[PATH_MAX];
   if (snprintf(place, sizeof place, "%s", path) >= PATH_MAX) fail_with(FILE_FAILED, ENAMETOOLONG);
@@ -117,7 +118,8 @@ static void write_file(const Work *work) {
 }
 
 static void read_file(const Work *work) {
-  // Merely opening a FIFO or a device can have effects, so look first; and look again, as it may have been swapped.
+  // Merely opening a FIFO or a device can have effects, so look first; and look again, as it may have been
+  // swapped.
   struct stat about;
   checked(stat(work->path, &about));
   require_regular(&about);

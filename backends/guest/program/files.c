@@ -1,4 +1,5 @@
-// File steps. Each runs in a helper process, so that no file can hold up the guest, and needs nothing from the image.
+// File steps. Each runs in a helper process, so that no file can hold up the guest, and needs nothing from
+// the image.
 #include <errno.h>
 #include <signal.h>
 #include <sys/wait.h>

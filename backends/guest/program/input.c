@@ -1,4 +1,5 @@
-// Carries bytes from the host to a process. Every chunk names its offset, so one that comes twice counts once.
+// Carries bytes from the host to a process. Every chunk names its offset, so one that comes twice counts
+// once.
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -82,7 +83,8 @@ static Step *receiver_of(Step *step) {
 static bool has_turn(const Step *step, const Step *receiver) {
   if (step == receiver) return true;
   for (const Step *other = steps; other != step; other = other->next) {
-    if (other->state == RUNNING && other->work.kind == INPUT && other->work.target == receiver->number) return false;
+    if (other->state == RUNNING && other->work.kind == INPUT && other->work.target == receiver->number)
+      return false;
   }
   return is_fed(receiver);
 }

@@ -50,7 +50,8 @@ static void close_from(int first) {
   for (int fd = first; fd < descriptors.ceiling + DESCRIPTORS_RESERVED; fd++) close(fd);
 }
 
-// The guest keeps its descriptors up to REPORT_FD in use, so none of `fds` is overwritten before it is copied.
+// The guest keeps its descriptors up to REPORT_FD in use, so none of `fds` is overwritten before it is
+// copied.
 static void set_up_child(const int fds[4], bool in_cgroups, int report) {
   int join_error = 0;
   for (int index = 0; in_cgroups && index < descriptors.join_count; index++) {
@@ -118,7 +119,8 @@ static int exec_on_path(char **argv) {
   for (const char *folder = getenv("PATH"), *end; folder; folder = *end ? end + 1 : NULL) {
     char path[PATH_MAX];
     end = strchrnul(folder, ':');
-    int size = snprintf(path, sizeof path, "%.*s%s%s", (int)(end - folder), folder, end > folder ? "/" : "", argv[0]);
+    int size = snprintf(path, sizeof path, "%.*s%s%s", (int)(end - folder), folder, end > folder ? "/" : "",
+                        argv[0]);
     if (size >= PATH_MAX) continue;
     execv(path, argv);
     if (errno == EACCES) error = errno;
@@ -132,11 +134,13 @@ static _Noreturn void exec_words(Span words) {
   char **argv = split_words(words, &count);
   int error = exec_on_path(argv);
   bool missing = error == ENOENT || error == ENOTDIR;
-  dprintf(2, "%.4096s: %s\n", argv[0], missing && !strchr(argv[0], '/') ? "command not found" : strerror(error));
+  dprintf(2, "%.4096s: %s\n", argv[0],
+          missing && !strchr(argv[0], '/') ? "command not found" : strerror(error));
   _exit(missing ? 127 : 126);
 }
 
-// Returns only if the image has no such shell. One that is there but broken is an error, not a reason to try another.
+// Returns only if the image has no such shell. One that is there but broken is an error, not a reason to try
+// another.
 static void exec_shell(char **argv) {
   char path[16];
   snprintf(path, sizeof path, "/bin/%s", argv[0]);

@@ -10,10 +10,10 @@
 
 typedef enum {
   RUN_WORDS,
-  RUN_SCRIPT,       // the one word; or, if there is a descriptor 3, what that holds
-  RUN_USER_SHELL,   // for a person at a terminal
-  RUN_DRIVEN_SHELL, // reads its commands from the guest
-  RUN_HOLDER,       // keeps its descriptors open, for the shell to open through /proc
+  RUN_SCRIPT,        // the one word; or, if there is a descriptor 3, what that holds
+  RUN_USER_SHELL,    // for a person at a terminal
+  RUN_DRIVEN_SHELL,  // reads its commands from the guest
+  RUN_HOLDER,        // keeps its descriptors open, for the shell to open through /proc
 } Program;
 
 typedef struct {
@@ -26,8 +26,8 @@ typedef struct {
 } Launch;
 
 void launch_prepare(void);
-// Forks a child that holds nothing of the guest's but `fds`, and closes those here. Returns as fork() does; in the
-// guest, `*report` is then the other end of the child's REPORT_FD.
+// Forks a child that holds nothing of the guest's but `fds`, and closes those here. Returns as fork() does;
+// in the guest, `*report` is then the other end of the child's REPORT_FD.
 pid_t fork_child(int fds[4], bool in_cgroups, int *report);
 // In a child: reports `errno` and ends.
 _Noreturn void child_fail(Stage stage);

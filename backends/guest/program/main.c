@@ -32,7 +32,8 @@ static void read_options(char **words) {
     if (!strcmp(*words, "--channel-fd")) descriptors.channel = fd;
     else if (!strcmp(*words, "--oom-fd")) descriptors.oom = fd;
     else if (!strcmp(*words, "--cpu-fd")) descriptors.cpu = fd;
-    else if (!strcmp(*words, "--join-fd") && descriptors.join_count < 8) descriptors.joins[descriptors.join_count++] = fd;
+    else if (!strcmp(*words, "--join-fd") && descriptors.join_count < 8)
+      descriptors.joins[descriptors.join_count++] = fd;
     else die("usage: --channel-fd N [--join-fd N]... [--oom-fd N] [--cpu-fd N]");
   }
   if (fcntl(descriptors.channel, F_SETFL, O_NONBLOCK) < 0) die("--channel-fd is required");
@@ -45,7 +46,8 @@ static void open_own_files(void) {
   } while (descriptors.null <= REPORT_FD);
   char self[8];
   descriptors.proc = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (readlinkat(descriptors.proc, "self", self, sizeof self) != 1 || *self != '1') die("/proc is not this sandbox's");
+  if (readlinkat(descriptors.proc, "self", self, sizeof self) != 1 || *self != '1')
+    die("/proc is not this sandbox's");
 }
 
 // The kernel already keeps a namespace's own signals from its PID 1, as long as it has no handler for them.

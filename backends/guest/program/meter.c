@@ -1,9 +1,13 @@
 // Measures steps and holds them to their limits.
 //
-// Time in which the node kept the sandbox from a core is not charged to a time limit. At uneven moments the guest
-// counts the sandbox's runnable threads. Capped by its quota, they add up to the CPU that it would have used on an
-// idle node, and its cgroup says what it did use. A workload that competes with itself, or runs into its quota, uses
-// all that it could have, and so earns nothing.
+// Time in which the node kept the sandbox from a core is not charged to a time limit. At uneven moments the
+// guest counts the sandbox's runnable threads. Capped by its quota, they add up to the CPU that it would have
+// used on an idle node, and its cgroup says what it did use. A workload that competes with itself, or runs
+// into its quota, uses all that it could have, and so earns nothing.
+//
+// On a node whose cores are all taken, threads also sleep on kernel locks whose holders are starved. That
+// time is not charged either. But a workload can put itself in such a sleep, so it can only buy time with it,
+// never `stalled`.
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,10 +21,11 @@
 #define INTERVAL_MAX (500 * MILLISECOND)
 // A smaller shortfall than this is within the error of sampling.
 #define FAIR_SHARE 0.9
-// A starved command may run over by the larger of these.
-#define ALLOWANCE_LIMITS 9
+// A starved command may run over by the larger of these. They are generous because an endless loop that ends
+// as `stalled` goes unpunished.
+#define ALLOWANCE_LIMITS 19
 #ifndef ALLOWANCE_MIN
-#define ALLOWANCE_MIN (60 * SECOND)
+#define ALLOWANCE_MIN (300 * SECOND)
 #endif
 #define SET_UP_LIMIT_MIN (10 * SECOND)
 // Sampling takes at most one part in this many of a core, however many threads there are.
@@ -95,7 +100,7 @@ static void measure_own(pid_t pid, void *context) {
   Usage usage;
   if (mark_of(pid) != step_mark(step) || !usage_of(pid, &usage)) return;
   step->meter.live_cpu += usage.cpu;
-  runnable_threads(pid, &usage, &step->meter.live_cpu_wait);
+  count_threads(pid, &usage, &(Census){0}, &step->meter.live_cpu_wait);
 }
 
 void meter_stop(Step *step) {
@@ -109,9 +114,8 @@ void meter_stop(Step *step) {
 
 typedef struct {
   Micros time, group_cpu, guest_wait;
-  unsigned runnable;
-  double cores_wanted;
-  bool node_has_room;
+  Census threads;
+  double cores_wanted, cores_free;
   bool is_joining;  // a new process is waiting for the kernel's cgroup lock, which all sandboxes share
 } Sample;
 
@@ -124,7 +128,7 @@ static void measure_any(pid_t pid, void *context) {
   if (step) step->meter.live_cpu += usage.cpu;
   // A command's process is marked as soon as it has joined.
   if (mark == 0 && usage.state == 'D') sample->is_joining |= !is_file_helper(pid);
-  sample->runnable += runnable_threads(pid, &usage, step ? &step->meter.live_cpu_wait : NULL);
+  count_threads(pid, &usage, &sample->threads, step ? &step->meter.live_cpu_wait : NULL);
 }
 
 static unsigned core_count(void) {
@@ -137,17 +141,18 @@ static void advance_clock(Step *step, const Sample *sample) {
   Micros span = sample->time - clock->sampled, used = sample->group_cpu - clock->group_cpu;
   Micros demand = sample->cores_wanted * span;
   // Threads that share one core while others are free have pinned themselves to it.
-  if (sample->node_has_room) demand = MIN(demand, MAX(span, used));
+  if (sample->cores_free >= sample->cores_wanted) demand = MIN(demand, MAX(span, used));
   clock->demand += demand;
   clock->used += MAX(used, 0);
   if (sample->cores_wanted > 0) clock->runnable += span;
   else if (sample->is_joining || input_is_late(step)) clock->held_up += span;
+  else if (sample->threads.blocked > 0 && sample->cores_free <= 0) clock->blocked += span;
   // The command may have been waiting for the guest to empty or fill a pipe.
   else clock->held_up += MIN(span, MAX(sample->guest_wait - clock->guest_wait, 0));
   clock->sampled = sample->time;
   clock->group_cpu = sample->group_cpu;
   clock->guest_wait = sample->guest_wait;
-  clock->starved = clock->held_up;
+  clock->starved = clock->held_up + clock->blocked;
   if (descriptors.cpu < 0 || clock->used >= FAIR_SHARE * clock->demand) return;
   clock->starved += clock->runnable * (1 - (double)clock->used / clock->demand);
 }
@@ -167,7 +172,8 @@ static void enforce(Step *step) {
   bool over_cpu = step->work.cpu_timeout_us && step->meter.cpu >= (Micros)step->work.cpu_timeout_us;
   if (!over_cpu && !(step->work.timeout_us && time_left(step) <= 0)) return;
   step->timed_out = true;
-  step->stalled = !over_cpu && clock->sampled - clock->since - clock->starved < time_limit(step);
+  bool had_its_time = over_cpu || clock->sampled - clock->since - clock->starved >= time_limit(step);
+  step->stalled = !had_its_time && clock->blocked < clock->starved / 2;
   command_abort(step);
 }
 
@@ -200,11 +206,9 @@ static void take_sample(void) {
   Sample sample = {.time = now(), .group_cpu = group_cpu(), .guest_wait = cpu_wait_of(1)};
   unsigned cores = core_count();
   each_process(measure_any, &sample);
-  sample.cores_wanted = MIN(MIN(sample.runnable, cores), milli_cpus / 1000.0);
-  if (sample.cores_wanted > 1) {
-    double others = (double)runnable_on_node() - sample.runnable - 1;
-    sample.node_has_room = cores - others >= sample.cores_wanted;
-  }
+  sample.cores_wanted = MIN(MIN(sample.threads.runnable, cores), milli_cpus / 1000.0);
+  // What the rest of the node leaves. The count includes the sandbox's own threads, and the guest.
+  sample.cores_free = (double)cores + sample.threads.runnable + 1 - runnable_on_node();
   for (Step *step = steps; step; step = step->next) {
     if (step->state != RUNNING || !is_command(step)) continue;
     settle(&step->meter, sample.group_cpu);
@@ -213,7 +217,8 @@ static void take_sample(void) {
     enforce(step);
   }
   not_before = sample.time + SAMPLING_RATIO * (own_cpu() - cpu_before);
-  // The last digits of the clock are as good as random here, and keep the samples out of step with any rhythm.
+  // The last digits of the clock are as good as random here, and keep the samples out of step with any
+  // rhythm.
   jitter = 0.5 + now() % 101 / 100.0;
 }
 

@@ -11,7 +11,8 @@
 // More than the kernel buffers for a terminal, where FIONREAD does not count it all.
 #define TERMINAL_BYTES_MAX (128 << 10)
 
-// A pipe that outlived its step. Closing it would kill the daemon that holds it, and ignoring it would stall it.
+// A pipe that outlived its step. Closing it would kill the daemon that holds it, and ignoring it would stall
+// it.
 typedef struct Drain {
   struct Drain *next;
   int fd;
@@ -101,7 +102,8 @@ static bool try_answer(Waiter *waiter) {
 
 void output_serve(const Request *request) {
   Micros deadline = waiter_count < WAITERS_MAX ? now() + request->wait_ms * MILLISECOND : 0;
-  Waiter waiter = {waiters, request->id, request->number, {request->offsets[0], request->offsets[1]}, deadline};
+  Waiter waiter = {
+      waiters, request->id, request->number, {request->offsets[0], request->offsets[1]}, deadline};
   if (try_answer(&waiter)) return;
   waiters = allocate(sizeof waiter);
   *waiters = waiter;
@@ -121,7 +123,8 @@ void output_drop_waiters(void) {
 
 void output_watch(void) {
   for (Step *step = steps; step; step = step->next) {
-    for (int index = 0; index < 2; index++) watch(step->streams[index].fd, POLLIN, on_output, &step->streams[index]);
+    for (int index = 0; index < 2; index++)
+      watch(step->streams[index].fd, POLLIN, on_output, &step->streams[index]);
   }
   for (Drain **link = &drains, *drain; (drain = *link);) {
     if (drain->fd < 0) {

@@ -93,7 +93,8 @@ static void signal_if_marked(pid_t pid, void *context) {
   Mark mark = mark_of(pid);
   // A process that has changed its own mark gains nothing: any step that is killed takes it along.
   bool forged = mark > 2 * (Mark)high_water && volley->signal == SIGKILL;
-  if (forged || (mark >= volley->first && mark <= volley->last)) volley->count += kill(pid, volley->signal) == 0;
+  if (forged || (mark >= volley->first && mark <= volley->last))
+    volley->count += kill(pid, volley->signal) == 0;
 }
 
 unsigned signal_marked(Mark first, Mark last, pid_t spared, int signal) {
@@ -112,7 +113,8 @@ static bool read_usage(int folder, pid_t pid, Usage *usage) {
   field += 3;
   for (int index = 4; index <= THREADS; index++) {
     long long value = strtoll(field, &field, 10);
-    if (index >= USER_TIME && index <= CHILDREN_SYSTEM_TIME) usage->cpu += value * SECOND / sysconf(_SC_CLK_TCK);
+    if (index >= USER_TIME && index <= CHILDREN_SYSTEM_TIME)
+      usage->cpu += value * SECOND / sysconf(_SC_CLK_TCK);
     if (index == THREADS) usage->threads = value;
   }
   return true;
@@ -131,28 +133,33 @@ Micros cpu_wait_of(pid_t pid) { return read_cpu_wait(descriptors.proc, pid); }
 
 typedef struct {
   int folder;
-  unsigned runnable;
+  Census *census;
   Micros *cpu_wait;
 } Threads;
+
+static void add_thread(const Threads *threads, pid_t thread, char state) {
+  threads->census->runnable += state == 'R';
+  threads->census->blocked += state == 'D';
+  if (threads->cpu_wait) *threads->cpu_wait += read_cpu_wait(threads->folder, thread);
+}
 
 static void count_thread(pid_t thread, void *context) {
   Threads *threads = context;
   Usage usage;
-  threads->runnable += read_usage(threads->folder, thread, &usage) && usage.state == 'R';
-  if (threads->cpu_wait) *threads->cpu_wait += read_cpu_wait(threads->folder, thread);
+  if (read_usage(threads->folder, thread, &usage)) add_thread(threads, thread, usage.state);
 }
 
-unsigned runnable_threads(pid_t pid, const Usage *usage, Micros *cpu_wait) {
+void count_threads(pid_t pid, const Usage *usage, Census *census, Micros *cpu_wait) {
+  Threads threads = {descriptors.proc, census, cpu_wait};
   if (usage->threads <= 1) {
-    if (cpu_wait) *cpu_wait += cpu_wait_of(pid);
-    return usage->state == 'R';
+    add_thread(&threads, pid, usage->state);
+    return;
   }
   char path[32];
   snprintf(path, sizeof path, "%d/task", pid);
-  Threads threads = {openat(descriptors.proc, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC), 0, cpu_wait};
+  threads.folder = openat(descriptors.proc, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (threads.folder >= 0) each_number_in(threads.folder, count_thread, &threads);
   shut(&threads.folder);
-  return threads.runnable;
 }
 
 unsigned runnable_on_node(void) {

@@ -1,8 +1,9 @@
 // Which step each process belongs to, and what /proc says of it.
 //
-// A step's processes carry its mark in their hard RLIMIT_LOCKS, which the kernel does not otherwise use. The mark
-// passes through fork, exec, setsid and a change of user, and cannot be raised again. So it finds a whole tree with
-// no helper process that a workload could kill, and tells apart the children that one shell starts in different steps.
+// A step's processes carry its mark in their hard RLIMIT_LOCKS, which the kernel does not otherwise use. The
+// mark passes through fork, exec, setsid and a change of user, and cannot be raised again. So it finds a
+// whole tree with no helper process that a workload could kill, and tells apart the children that one shell
+// starts in different steps.
 #pragma once
 #include "step.h"
 
@@ -20,7 +21,8 @@ Step *running_step_marked(Mark mark);
 
 // Calls `visit` for every process but the guest.
 void each_process(void (*visit)(pid_t, void *), void *context);
-// Signals the processes with a mark from `first` to `last`, apart from `spared`, and returns how many there were.
+// Signals the processes with a mark from `first` to `last`, apart from `spared`, and returns how many there
+// were.
 unsigned signal_marked(Mark first, Mark last, pid_t spared, int signal);
 
 typedef struct {
@@ -31,8 +33,12 @@ typedef struct {
 bool usage_of(pid_t pid, Usage *usage);
 // How long its main thread has waited for a core.
 Micros cpu_wait_of(pid_t pid);
-// Counts its threads that are running or waiting for a core. Adds the waits of them all to `*cpu_wait`, if given.
-unsigned runnable_threads(pid_t pid, const Usage *usage, Micros *cpu_wait);
+typedef struct {
+  unsigned runnable;  // running, or waiting for a core
+  unsigned blocked;   // in uninterruptible sleep
+} Census;
+// Adds its threads to `census`, and their waits for a core to `*cpu_wait` if that is given.
+void count_threads(pid_t pid, const Usage *usage, Census *census, Micros *cpu_wait);
 // On the whole node, the guest included.
 unsigned runnable_on_node(void);
 bool owner_of(pid_t pid, uid_t *uid, gid_t *gid);

@@ -56,10 +56,11 @@ typedef struct {
   Span frame;  // what all the pointers above point into
 } Request;
 
-// The length of the frame that `bytes` begin with, its length field included: 0 while that is not yet known, -1 if
-// no frame can be so long.
+// The length of the frame that `bytes` begin with, its length field included: 0 while that is not yet known,
+// -1 if no frame can be so long.
 long frame_size(Span bytes);
-// False unless `frame` is one whole, well-formed request. Of a hello in another version, it reads only the version.
+// False unless `frame` is one whole, well-formed request. Of a hello in another version, it reads only the
+// version.
 bool parse_request(Span frame, Request *request);
 // The strings of `block` as a NULL-terminated array.
 char **split_words(Span block, size_t *count);

@@ -1,9 +1,10 @@
 // The persistent shell, and the queue of its steps.
 //
-// It runs in interactive mode, where an error or a SIGINT drops the current command and keeps the shell. Its stdin is a
-// socket, on which the guest sends lines and the shell reports their end. Each script is sourced with pipes of its
-// own, so a daemon never writes into a later step. A running shell cannot be handed descriptors, and the guest's are
-// closed to it, so a holder process keeps them where the shell can open them: under /proc.
+// It runs in interactive mode, where an error or a SIGINT drops the current command and keeps the shell. Its
+// stdin is a socket, on which the guest sends lines and the shell reports their end. Each script is sourced
+// with pipes of its own, so a daemon never writes into a later step. A running shell cannot be handed
+// descriptors, and the guest's are closed to it, so a holder process keeps them where the shell can open
+// them: under /proc.
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
@@ -16,13 +17,15 @@
 
 #include "launch.h"
 
-// A shell that is told to drop its command is killed if it sleeps through this many rounds, or burns this much CPU.
-// Neither is time on the clock, so a busy node does not cost a shell its state.
+// A shell that is told to drop its command is killed if it sleeps through this many rounds, or burns this
+// much CPU. Neither is time on the clock, so a busy node does not cost a shell its state.
 #define DEAF_ROUNDS_MAX 100
 #define DEAF_CPU_MAX SECOND
 
-static const char SET_UP[] = "case ${BASH_VERSION-} in ?*) set +H +o history;; esac; set +m; unset HISTFILE\n";
-// Bash takes a SIGINT for handled if the child that it waits for dies of anything else. A trap runs after that wait.
+static const char SET_UP[] =
+    "case ${BASH_VERSION-} in ?*) set +H +o history;; esac; set +m; unset HISTFILE\n";
+// Bash takes a SIGINT for handled if the child that it waits for dies of anything else. A trap runs after
+// that wait.
 static const char ARM[] = "\\command trap '\\command trap - INT; \\command kill -INT $$' URG; ";
 
 typedef enum {
@@ -134,13 +137,15 @@ static void start_holder(Phase phase) {
   char user[24];
   owner_of(shell_pid, &uid, &gid);
   snprintf(user, sizeof user, "%u:%u", uid, gid);
-  Launch plan = {.program = RUN_HOLDER, .folder = "/", .user = user, .mark = setup_mark(step), .fds = {-1, -1, -1, -1}};
+  Launch plan = {
+      .program = RUN_HOLDER, .folder = "/", .user = user, .mark = setup_mark(step), .fds = {-1, -1, -1, -1}};
   turn.phase = phase;
   meter_restart_clock(step, true);
   step->muted = phase == INIT;
-  bool ready = (plan.fds[0] = phase == INIT ? dup(descriptors.null) : input_open(step)) >= 0 &&
-               output_open(step, plan.fds + 1) &&
-               (plan.fds[3] = script_file("", phase == INIT ? step->work.shell_init : step->work.words.data)) >= 0;
+  bool ready =
+      (plan.fds[0] = phase == INIT ? dup(descriptors.null) : input_open(step)) >= 0 &&
+      output_open(step, plan.fds + 1) &&
+      (plan.fds[3] = script_file("", phase == INIT ? step->work.shell_init : step->work.words.data)) >= 0;
   if (ready && (turn.holder = launch(&plan, &turn.holder_report)) > 0) return;
   shut_all(plan.fds);
   fail_turn((Failure){NO_PROCESS, errno});
@@ -158,7 +163,8 @@ static void send_script(void) {
                 shell.last_status);
   }
   pid_t pid = turn.holder;
-  bytes_print(&shell.out, "\\command . /proc/%d/fd/3 </proc/%d/fd/0 >|/proc/%d/fd/1 2>|/proc/%d/fd/2\n", pid, pid, pid, pid);
+  bytes_print(&shell.out, "\\command . /proc/%d/fd/3 </proc/%d/fd/0 >|/proc/%d/fd/1 2>|/proc/%d/fd/2\n", pid,
+              pid, pid, pid);
   expect_report();
   bytes_flush(&shell.out, shell.socket);
   meter_restart_clock(turn.step, false);
@@ -213,7 +219,8 @@ static void on_socket(void *unused) {
     char *rest;
     shell.line[shell.line_size] = '\0';
     shell.line_size = 0;
-    if (strtoul(shell.line, &rest, 10) == ticket && turn.step && turn.shell_is_busy) on_report(atoi(rest) & 255);
+    if (strtoul(shell.line, &rest, 10) == ticket && turn.step && turn.shell_is_busy)
+      on_report(atoi(rest) & 255);
   }
 }
 
@@ -240,13 +247,16 @@ void shell_reaped(pid_t pid, int status) {
 }
 
 void shell_stopped(pid_t pid) {
-  // A script that stops its own shell has to live with that. Before the script, it is our machinery that was stopped.
+  // A script that stops its own shell has to live with that. Before the script, it is our machinery that was
+  // stopped.
   if (!turn.step) return;
-  if (pid == turn.holder ? turn.holder_report >= 0 : pid == shell_pid && turn.phase == GREETING) kill(pid, SIGCONT);
+  if (pid == turn.holder ? turn.holder_report >= 0 : pid == shell_pid && turn.phase == GREETING)
+    kill(pid, SIGCONT);
 }
 
-// One round of getting the shell to drop its script. Returns whether its children may be killed now. Until it has
-// taken the signal they must not be: it would go on with the next command, or with half a command substitution.
+// One round of getting the shell to drop its script. Returns whether its children may be killed now. Until it
+// has taken the signal they must not be: it would go on with the next command, or with half a command
+// substitution.
 static bool interrupt_shell(void) {
   Usage usage;
   if (!usage_of(shell_pid, &usage)) return true;
@@ -271,7 +281,8 @@ static void advance_abort(Step *step) {
     may_kill = interrupt_shell();
   }
   Mark first = set_up ? step_mark(step) : setup_mark(step);
-  turn.children_are_gone = signal_marked(first, step_mark(step), shell_pid, may_kill ? SIGKILL : SIGSTOP) == 0;
+  turn.children_are_gone =
+      signal_marked(first, step_mark(step), shell_pid, may_kill ? SIGKILL : SIGSTOP) == 0;
   if (overdue || (turn.children_are_gone && !turn.shell_is_busy && (set_up || !shell_pid))) end_turn();
 }
 

@@ -209,7 +209,8 @@ static void note_stop(pid_t pid) {
 void steps_reap(void) {
   for (int count = 0; count < REAPED_PER_TURN; count++) {
     siginfo_t child = {0};
-    if (waitid(P_ALL, 0, &child, WEXITED | WSTOPPED | WNOHANG | WNOWAIT | __WALL) < 0 || !child.si_pid) return;
+    if (waitid(P_ALL, 0, &child, WEXITED | WSTOPPED | WNOHANG | WNOWAIT | __WALL) < 0 || !child.si_pid)
+      return;
     if (child.si_code == CLD_STOPPED || child.si_code == CLD_TRAPPED) note_stop(child.si_pid);
     else reap(child.si_pid);
   }

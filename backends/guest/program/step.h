@@ -53,6 +53,7 @@ typedef struct {
   Micros group_cpu, guest_wait;  // the counters at the latest sample
   Micros runnable, demand, used;
   Micros held_up;  // by the guest or the host, while the sandbox had nothing to run
+  Micros blocked;  // on a kernel lock or the disk, while every core was taken
   Micros starved;  // all that is not charged
 } Clock;
 

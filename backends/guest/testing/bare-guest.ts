@@ -83,10 +83,13 @@ export class BareGuest {
     return until(`${name} appears`, () => existsSync(join(this.folder, name)));
   }
 
+  async pid(): Promise<string> {
+    return (await run('pgrep', ['-P', `${this.unshare.pid}`])).stdout.trim();
+  }
+
   /** A figure from the guest's /proc/PID/status. */
   async memoryKiB(field: string): Promise<number> {
-    const { stdout } = await run('pgrep', ['-P', `${this.unshare.pid}`]);
-    const status = readFileSync(`/proc/${stdout.trim()}/status`, 'utf8');
+    const status = readFileSync(`/proc/${await this.pid()}/status`, 'utf8');
     return Number(new RegExp(`^${field}:\\s+(\\d+)`, 'm').exec(status)![1]);
   }
 

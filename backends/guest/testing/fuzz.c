@@ -54,7 +54,8 @@ static void check_request(const Request *request, Span frame) {
   assert(request->id != 0 && frame_size(frame) == (long)frame.size);
   check_span(request->data, frame);
   check_span(request->hello.kept, frame);
-  if (request->type == HELLO && request->hello.version == PROTOCOL_VERSION) check_text(request->hello.workdir, frame);
+  if (request->type == HELLO && request->hello.version == PROTOCOL_VERSION)
+    check_text(request->hello.workdir, frame);
   if (request->type != START) return;
   const char *texts[] = {work->path, work->user, work->shell_init, work->shell_exports};
   for (size_t index = 0; index < 4; index++) check_text(texts[index], frame);
