@@ -1,11 +1,15 @@
 // Measures steps and holds them to their limits.
 //
-// Time in which the node kept the sandbox from a core is not charged to a time limit. At uneven moments the guest
-// counts the sandbox's runnable threads. Capped by its quota, they add up to the CPU that it would have used on an
-// idle node, and its cgroup says what it did use. A workload that competes with itself, or runs into its quota, uses
-// all that it could have, and so earns nothing.
+// Time in which the node kept the sandbox from a core is not charged to a time limit. At uneven moments the
+// guest counts the sandbox's runnable threads. Capped by its quota, they add up to the CPU that it would have
+// used on an idle node, and its cgroup says what it did use. A workload that competes with itself, or runs
+// into its quota, uses all that it could have, and so earns nothing.
 //
-// Nor is time charged that the sandbox spends in the kernel, or waiting for a disk, while the node is paging it.
+// On a node whose cores are all taken, threads also sleep on kernel locks whose holders are starved. That
+// time is not charged either. But a workload can put itself in such a sleep, so it can only buy time with it,
+// never `stalled`.
+//
+// Nor is time charged that the sandbox spends in the kernel, or waiting for a disk, while the node pages it.
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,10 +24,11 @@
 #define INTERVAL_MAX (500 * MILLISECOND)
 // A smaller shortfall than this is within the error of sampling.
 #define FAIR_SHARE 0.9
-// A starved command may run over by the larger of these.
-#define ALLOWANCE_LIMITS 9
+// A starved command may run over by the larger of these. They are generous because an endless loop that ends
+// as `stalled` goes unpunished.
+#define ALLOWANCE_LIMITS 19
 #ifndef ALLOWANCE_MIN
-#define ALLOWANCE_MIN (60 * SECOND)
+#define ALLOWANCE_MIN (300 * SECOND)
 #endif
 #define SET_UP_LIMIT_MIN (10 * SECOND)
 // Sampling takes at most one part in this many of a core, however many threads there are.
@@ -128,8 +133,7 @@ typedef struct {
   Micros time, group_cpu, user_cpu, guest_wait;
   Census threads;
   Paging paging;
-  double cores_wanted;
-  bool node_has_room;
+  double cores_wanted, cores_free;
   bool is_joining;  // a new process is waiting for the kernel's cgroup lock, which all sandboxes share
 } Sample;
 
@@ -154,7 +158,7 @@ static unsigned core_count(void) {
 static void note_paging(Clock *clock, const Sample *sample, Micros span, Micros used) {
   Micros user = MIN(sample->user_cpu - clock->user_cpu, used);
   clock->paging_cpu += used - user;
-  if (sample->paging == PAGING_BLOCKS) clock->held_up += span;
+  if (sample->threads.blocked > 0) clock->held_up += span;
   else clock->held_up += MAX(span - (Micros)(user / sample->cores_wanted), 0);
 }
 
@@ -162,11 +166,12 @@ static void note_demand(Step *step, const Sample *sample, Micros span, Micros us
   Clock *clock = &step->meter.clock;
   Micros demand = sample->cores_wanted * span;
   // Threads that share one core while others are free have pinned themselves to it.
-  if (sample->node_has_room) demand = MIN(demand, MAX(span, used));
+  if (sample->cores_free >= sample->cores_wanted) demand = MIN(demand, MAX(span, used));
   clock->demand += demand;
   clock->used += MAX(used, 0);
   if (sample->cores_wanted > 0) clock->runnable += span;
   else if (sample->is_joining || input_is_late(step)) clock->held_up += span;
+  else if (sample->threads.blocked > 0 && sample->cores_free <= 0) clock->blocked += span;
   // The command may have been waiting for the guest to empty or fill a pipe.
   else clock->held_up += MIN(span, MAX(sample->guest_wait - clock->guest_wait, 0));
 }
@@ -174,14 +179,15 @@ static void note_demand(Step *step, const Sample *sample, Micros span, Micros us
 static void advance_clock(Step *step, const Sample *sample) {
   Clock *clock = &step->meter.clock;
   Micros span = sample->time - clock->sampled, used = sample->group_cpu - clock->group_cpu;
-  bool is_paged = sample->paging == PAGING_BLOCKS || (sample->paging == PAGING_SLOWS && sample->cores_wanted > 0);
-  if (is_paged) note_paging(clock, sample, span, used);
+  bool has_work = sample->threads.runnable + sample->threads.blocked > 0;
+  if (sample->paging == PAGING_NOW && has_work) note_paging(clock, sample, span, used);
+  else if (sample->paging == PAGING_LATELY) clock->blocked += span;
   else note_demand(step, sample, span, used);
   clock->sampled = sample->time;
   clock->user_cpu = sample->user_cpu;
   clock->group_cpu = sample->group_cpu;
   clock->guest_wait = sample->guest_wait;
-  clock->starved = clock->held_up;
+  clock->starved = clock->held_up + clock->blocked;
   if (descriptors.cpu < 0 || clock->used >= FAIR_SHARE * clock->demand) return;
   clock->starved += clock->runnable * (1 - (double)clock->used / clock->demand);
 }
@@ -206,8 +212,9 @@ static void enforce(Step *step) {
   bool over_cpu = step->work.cpu_timeout_us && cpu_left(step) <= 0;
   if (!over_cpu && !(step->work.timeout_us && time_left(step) <= 0)) return;
   step->timed_out = true;
+  bool had_its_time = clock->sampled - clock->since - clock->starved >= time_limit(step);
   if (over_cpu) step->stalled = step->meter.cpu - clock->paging_cpu < (Micros)step->work.cpu_timeout_us;
-  else step->stalled = clock->sampled - clock->since - clock->starved < time_limit(step);
+  else step->stalled = !had_its_time && clock->blocked < clock->starved / 2;
   command_abort(step);
 }
 
@@ -237,15 +244,14 @@ static Micros own_cpu(void) {
 
 static void take_sample(void) {
   Micros cpu_before = own_cpu();
-  Sample sample = {.time = now(), .group_cpu = group_cpu(), .user_cpu = user_cpu(), .guest_wait = cpu_wait_of(1)};
+  Sample sample = {.time = now(), .group_cpu = group_cpu(), .guest_wait = cpu_wait_of(1)};
+  sample.user_cpu = user_cpu();
   unsigned cores = core_count();
   each_process(measure_any, &sample);
   sample.paging = paging_look(sample.threads.blocked > 0);
   sample.cores_wanted = MIN(MIN(sample.threads.runnable, cores), milli_cpus / 1000.0);
-  if (sample.cores_wanted > 1) {
-    double others = (double)runnable_on_node() - sample.threads.runnable - 1;
-    sample.node_has_room = cores - others >= sample.cores_wanted;
-  }
+  // What the rest of the node leaves. The count includes the sandbox's own threads, and the guest.
+  sample.cores_free = (double)cores + sample.threads.runnable + 1 - runnable_on_node();
   for (Step *step = steps; step; step = step->next) {
     if (step->state != RUNNING || !is_command(step)) continue;
     settle(&step->meter, sample.group_cpu);
@@ -254,7 +260,8 @@ static void take_sample(void) {
     enforce(step);
   }
   not_before = sample.time + SAMPLING_RATIO * (own_cpu() - cpu_before);
-  // The last digits of the clock are as good as random here, and keep the samples out of step with any rhythm.
+  // The last digits of the clock are as good as random here, and keep the samples out of step with any
+  // rhythm.
   jitter = 0.5 + now() % 101 / 100.0;
 }
 

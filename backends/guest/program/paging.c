@@ -10,7 +10,7 @@
 
 // The kernel publishes a cgroup's counters only in batches, or after two seconds.
 #define COUNTER_LAG (2500 * MILLISECOND)
-// Reading back what was taken is allowed for at 20 MiB a second, up to less than would make a command `stalled`.
+// Reading back what was taken is allowed for at 20 MiB a second, up to a bound.
 #define REREAD_PER_MIB (50 * MILLISECOND)
 #define REREAD_MAX (30 * SECOND)
 
@@ -53,11 +53,12 @@ void paging_taken(uint32_t mib) { reread_left = MIN(reread_left + mib * REREAD_P
 Paging paging_look(bool is_blocked) {
   Micros span = now() - looked;
   looked += span;
-  bool swapped = has_swapped(), is_active = swapped || node_is_short();
+  bool swapped = has_swapped();
   if (swapped) swapping_until = now() + COUNTER_LAG;
-  if (!is_blocked) return is_active ? PAGING_SLOWS : PAGING_NONE;
-  if (is_active || now() < swapping_until) return PAGING_BLOCKS;
+  if (swapped || node_is_short()) return PAGING_NOW;
+  if (!is_blocked) return PAGING_NONE;
+  if (now() < swapping_until) return PAGING_LATELY;
   if (reread_left <= 0) return PAGING_NONE;
   reread_left -= span;
-  return PAGING_BLOCKS;
+  return PAGING_LATELY;
 }

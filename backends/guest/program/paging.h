@@ -3,10 +3,10 @@
 
 typedef enum {
   PAGING_NONE,
-  // Time in the kernel may be spent on faults, or on finding memory.
-  PAGING_SLOWS,
-  // A thread is waiting for a disk, and that may be the node's doing.
-  PAGING_BLOCKS,
+  // The sandbox's pages are moving to or from swap, or the node is short of memory.
+  PAGING_NOW,
+  // A thread is blocked, perhaps on reading back what the node took. It may have blocked itself, too.
+  PAGING_LATELY,
 } Paging;
 
 // Leaves all that has happened so far out of the next look.

@@ -53,8 +53,9 @@ typedef struct {
   Micros group_cpu, user_cpu, guest_wait;  // the counters at the latest sample
   Micros runnable, demand, used;
   Micros held_up;     // by paging; or by the guest or the host, while the sandbox had nothing to run
-  Micros paging_cpu;  // what the kernel used in the sandbox's name while the node was paging it
+  Micros blocked;     // on a kernel lock or the disk, while every core was taken or soon after paging
   Micros starved;     // all that is not charged
+  Micros paging_cpu;  // what the kernel used in the sandbox's name while the node was paging it
 } Clock;
 
 typedef struct {
