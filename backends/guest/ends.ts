@@ -131,6 +131,13 @@ export function errorOf(end: End, number: number, work: Work, spec: SandboxSpec)
       `Step ${number} could not be put under the sandbox's limits: ${causeOf(end).text}. Run rollbox doctor on the node.`,
     );
   }
+  // The guest is outside the sandbox's process limit, so only the node's own shortage stops it from forking.
+  if (end.failure === 'no-process' && end.errno === constants.errno.EAGAIN) {
+    return failure(
+      'internal',
+      `Step ${number} did not begin: the node is out of process ids. Do not score this rollout, and raise kernel.pid_max.`,
+    );
+  }
   if (!('path' in work)) {
     const details = end.errno === 0 ? {} : { errno: causeOf(end).errno };
     return failure('cannot-start', `Cannot start the command: ${startProblem(end, work, spec)}.`, {

@@ -173,7 +173,7 @@ static void on_holder_ready(void *unused) {
   if (turn.step->killing.since) return;
   if (failure.stage == NO_FAILURE) send_script();
   // Once it runs, the workload can write to its report pipe, so that is not trusted to blame the platform.
-  else fail_turn((Failure){NO_PROCESS, failure.error});
+  else fail_turn((Failure){NO_PROCESS, failure.error == EAGAIN ? ESRCH : failure.error});
 }
 
 static void on_report(int status) {
