@@ -4,9 +4,10 @@ import { InvalidArgumentError, Option, type Command } from 'commander';
 import { ID_PATTERN } from '../../actors/protocol/subjects.js';
 import { DEFAULT_SETTINGS as DEFAULTS } from '../../actors/settings.js';
 import type { NodeConfig } from '../node/config.js';
-import { duration, existingFile, memory, showDuration, size, whole } from './values.js';
+import { duration, existingFile, memory, positive, showDuration, size, whole } from './values.js';
 
-type Flag = [key: keyof NodeConfig, flags: string, parse: (text: string) => unknown, help: string];
+/** `parse` is null for a flag that takes no value. */
+type Flag = [key: keyof NodeConfig, flags: string, parse: ((text: string) => unknown) | null, help: string];
 
 function text(value: string): string {
   if (value.trim()) return value.trim();
@@ -31,7 +32,7 @@ const GROUPS: Record<string, Flag[]> = {
     ['nodeId', '--node-id <id>', nodeId, 'its name in the cluster (default: the host name and a random part)'],
     ['listen', '--listen <host[:port]>', text, 'open the private NATS server to other hosts, as in 0.0.0.0:4222'],
     ['layerStore', '--layer-store <folder>', (value) => resolve(text(value)), 'where images are kept (default: ROLLBOX_STORE, or in the home)'],
-    ['httpPort', '--http-port <port>', whole(0, 65_535), 'the health check\'s port, on loopback (default: a free one)'],
+    ['httpPort', '--http-port <port>', whole(0, 65_535), 'the port of /health and /metrics, on loopback (default: a free one)'],
     ['logLevel', '--log-level <level>', logLevel, 'debug, info, warn or error (default: info)'],
   ],
   'Your own NATS:': [
@@ -50,10 +51,18 @@ const GROUPS: Record<string, Flag[]> = {
     ['retentionMs', '--retention <duration>', duration, `how long finished trajectories are kept (default: ${showDuration(DEFAULTS.retentionMs)})`],
     ['sweepMs', '--sweep <duration>', duration, `how often older ones are purged (default: ${showDuration(DEFAULTS.sweepMs)})`],
   ],
+  'Overcommit:': [
+    ['swapMb', '--swap <size>', memory, 'add a swap file in the home, which "rollbox down" removes'],
+    ['memoryMb', '--memory <size>', memory, 'a hard limit on all its sandboxes together (default: the machine\'s memory)'],
+    ['memoryHeadroomMb', '--memory-headroom <size>', memory, 'hold creations and steps back with less available (default: 1/16 of its memory, at least 256MiB)'],
+    ['memoryOvercommit', '--memory-overcommit <ratio>', positive, 'stop admitting once its memory is asked for this many times over (default: use alone decides)'],
+    ['cpuOvercommit', '--cpu-overcommit <ratio>', positive, 'the same for its cores'],
+    ['prefetch', '--prefetch', null, 'read a paused sandbox\'s memory back before it wakes (the default)'],
+    ['prefetch', '--no-prefetch', null, 'wake it at once, and let it fault its pages in'],
+  ],
   'Capacity and failure:': [
     ['sandboxesMax', '--sandboxes-max <count>', whole(1), `sandboxes on this node (default: ${DEFAULTS.sandboxesMax})`],
     ['startingMax', '--starting-max <count>', whole(1), `sandboxes being started at once (default: ${DEFAULTS.startingMax})`],
-    ['memoryHeadroomMb', '--memory-headroom <size>', memory, `take no sandbox with less memory available (default: ${DEFAULTS.memoryHeadroomMb}MiB)`],
     ['queueMax', '--queue-max <count>', whole(0), `creations that may wait for room (default: ${DEFAULTS.queueMax})`],
     ['queueWaitMs', '--queue-wait <duration>', duration, `how long each may wait (default: ${showDuration(DEFAULTS.queueWaitMs)})`],
     ['heartbeatMs', '--heartbeat <duration>', duration, `time between heartbeats (default: ${showDuration(DEFAULTS.heartbeatMs)})`],
@@ -65,7 +74,8 @@ export function addNodeFlags(command: Command): Command {
   command.option('--reset', 'forget the settings that the home remembers from earlier starts');
   for (const [group, flags] of Object.entries(GROUPS)) {
     for (const [, spelling, parse, help] of flags) {
-      command.addOption(new Option(spelling, help).argParser(parse).helpGroup(group));
+      const option = new Option(spelling, help).helpGroup(group);
+      command.addOption(parse ? option.argParser(parse) : option);
     }
   }
   return command;

@@ -1,6 +1,7 @@
 // The commands, their flags and their help. Each action loads its code when it runs, so that help is quick.
 import { readFileSync } from 'node:fs';
-import { Argument, Command } from 'commander';
+import { Argument, Command, Option } from 'commander';
+import { LIMITS } from '../../actors/protocol/limits.js';
 import { addNodeFlags } from './node-flags.js';
 import { addSimCommand } from './sim.js';
 import { duration, memory, pairs, positive, whole } from './values.js';
@@ -28,6 +29,12 @@ function addSandboxFlags(command: Command): Command {
     .option('--image <image>', 'its image (default: base)')
     .option('--cpus <count>', 'its share of cores (default: 1)', positive)
     .option('--memory <size>', 'its memory (default: 1GiB)', memory)
+    .addOption(
+      new Option('--priority <class>', 'its CPU class (default: the first)').choices([
+        'latency-sensitive',
+        'best-effort',
+      ]),
+    )
     .option('-l, --label <key=value>', 'a label; may be repeated', pairs);
 }
 
@@ -100,18 +107,27 @@ function addSandboxCommands(program: Command): void {
     .command('ls')
     .description('list sandboxes, oldest first, ended ones too')
     .option('-l, --label <key=value>', 'only those with this label; may be repeated', pairs)
-    .option('-s, --status <status>', 'only those in this status, such as running; may be repeated', repeated)
+    .option('-s, --status <status>', 'only those in this status, such as paused; may be repeated', repeated)
     .option('--json', JSON_HELP)
-    .addHelpText('after', examples('rollbox ls --status running', 'rollbox ls -l job=run7 -s lost --json'))
+    .addHelpText(
+      'after',
+      examples('rollbox ls --status running,paused', 'rollbox ls -l job=run7 -s lost --json'),
+    )
     .action(async (options) => (await load()).list(options));
-  program
-    .command('stop')
-    .description('stop sandboxes; their trajectories are kept')
-    .argument('[names...]')
-    .option('-l, --label <key=value>', 'all that have this label; may be repeated', pairs)
-    .option('--json', JSON_HELP)
-    .addHelpText('after', examples('rollbox stop scratch', 'rollbox stop --label job=run7'))
-    .action(async (names, options) => (await load()).stop(names, options));
+  for (const [verb, description] of [
+    ['stop', 'stop sandboxes; their trajectories are kept'],
+    ['pause', 'freeze sandboxes, page them out and stop their clocks; any step wakes one'],
+    ['wake', 'wake paused sandboxes without a step'],
+  ] as const) {
+    program
+      .command(verb)
+      .description(description)
+      .argument('[names...]')
+      .option('-l, --label <key=value>', 'all that have this label; may be repeated', pairs)
+      .option('--json', JSON_HELP)
+      .addHelpText('after', examples(`rollbox ${verb} scratch`, `rollbox ${verb} --label job=run7`))
+      .action(async (names, options) => (await load()).act(verb, names, options));
+  }
   program
     .command('fault')
     .description('inflict a failure on a sandbox, to test how your trainer takes it')
@@ -161,6 +177,19 @@ function addNodeCommands(program: Command): void {
     .option('--json', JSON_HELP)
     .addHelpText('after', '\nExit code: 0 if a node answers, else 1.')
     .action(async (options) => (await import('./status.js')).status(options));
+  program
+    .command('top')
+    .summary('show what sandboxes ask for and use, and what was reclaimed')
+    .description(
+      'Shows each node and the largest sandboxes. On a terminal it refreshes until you press q. ' +
+        'DROPPED (cache), PAGED (out), HOLDS and EVICTED count from the start of the daemon.',
+    )
+    .option('-n, --limit <count>', 'sandboxes to list', whole(0, LIMITS.pageRows), 20)
+    .option('--interval <duration>', 'time between samples (default: 2s; 500ms for one report)', duration)
+    .option('--once', 'print one report, even on a terminal')
+    .option('--json', JSON_HELP)
+    .addHelpText('after', '\nExit code of one report: 0 if every node answers, else 1.')
+    .action(async (options) => (await import('./top/command.js')).top(options));
   program
     .command('env')
     .description('print the variables with which a worker reaches this node')

@@ -1,4 +1,4 @@
-// `rollbox ls`, `stop` and `fault`.
+// `rollbox ls`, `stop`, `pause`, `wake` and `fault`.
 import { failure, hasCode } from '../../actors/protocol/errors.js';
 import type { Labels } from '../../actors/protocol/fields.js';
 import { SANDBOX_STATUSES, type SandboxInfo, type SandboxStatus } from '../../actors/protocol/info.js';
@@ -35,27 +35,37 @@ export async function list(options: { label?: Labels; status?: string[]; json?: 
   print(table(['NAME', 'STATUS', 'RESULT', 'STEPS', 'AGE', 'NODE', 'LABELS'], sandboxes.map(row)));
 }
 
-export async function stop(names: string[], options: { label?: Labels; json?: boolean }): Promise<void> {
+/** For each verb, what its count is called in JSON and in a sentence. */
+const VERBS = { stop: ['stopped', 'Stopped'], pause: ['paused', 'Paused'], wake: ['woken', 'Woke'] } as const;
+
+export async function act(
+  verb: keyof typeof VERBS,
+  names: string[],
+  options: { label?: Labels; json?: boolean },
+): Promise<void> {
   if (names.length > 0 === Boolean(options.label)) {
-    throw failure('invalid', 'Give either names or --label, as in "rollbox stop --label job=run7".');
+    throw failure('invalid', `Give either names or --label, as in "rollbox ${verb} --label job=run7".`);
   }
-  let stopped = 0;
+  const [field, done] = VERBS[verb];
+  let count = 0;
   const notFound: string[] = [];
   await withCluster(async (client) => {
-    if (options.label) ({ stopped } = await client.stop({ labels: options.label }));
-    for (const name of new Set(names)) {
+    for (const selector of options.label ? [{ labels: options.label }] : new Set(names)) {
       try {
-        stopped += (await client.stop(name)).stopped;
+        const reply: Record<string, number> = await client[verb](selector);
+        count += reply[field] ?? 0;
+        if (reply[field] === 0 && typeof selector === 'string')
+          say(`${JSON.stringify(selector)} was not ${field}: it has ended, or another caller undid that.`);
       } catch (error) {
-        if (!hasCode(error, 'not-found')) throw error;
+        if (!hasCode(error, 'not-found') || typeof selector !== 'string') throw error;
         say(`rollbox: ${error.message}`);
-        notFound.push(name);
+        notFound.push(selector);
       }
     }
   });
   if (notFound.length > 0) process.exitCode = EXIT.usage;
-  if (options.json) printJson({ stopped, notFound });
-  else print(`Stopped ${counted(stopped, 'sandbox', 'sandboxes')}.`);
+  if (options.json) printJson({ [field]: count, notFound });
+  else print(`${done} ${counted(count, 'sandbox', 'sandboxes')}.`);
 }
 
 export async function fault(kind: FaultKind, name: string, options: { json?: boolean }): Promise<void> {

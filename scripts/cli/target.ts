@@ -1,7 +1,7 @@
 // The sandbox that `exec` and `shell` act on.
 import { hasCode } from '../../actors/protocol/errors.js';
 import type { Labels } from '../../actors/protocol/fields.js';
-import type { Client, CommandResult, OpenOptions, Sandbox } from '../../sdk/index.js';
+import type { Client, CommandResult, OpenOptions, Priority, Sandbox } from '../../sdk/index.js';
 import { withWorker } from './connection.js';
 import { commandExitCode } from './exit-codes.js';
 import { say } from './print.js';
@@ -15,6 +15,7 @@ export interface TargetFlags {
   readonly image?: string;
   readonly cpus?: number;
   readonly memory?: number;
+  readonly priority?: Priority;
   readonly label?: Labels;
 }
 
@@ -29,14 +30,16 @@ async function attachOrCreate(client: Client, name: string, flags: TargetFlags):
   } catch (error) {
     if (!hasCode(error, 'already-exists')) throw error;
     if (Object.values(options).some((value) => value !== undefined)) {
-      say(`${JSON.stringify(name)} exists, and keeps its own image, limits and labels. --fresh replaces it.`);
+      say(
+        `${JSON.stringify(name)} exists, and keeps its own image, limits, priority and labels. --fresh replaces it.`,
+      );
     }
   }
   return client.attach(name);
 }
 
-function creationOptions({ image, cpus, memory, label }: TargetFlags): OpenOptions {
-  return { image, cpus, memoryMb: memory, labels: label };
+function creationOptions({ image, cpus, memory, priority, label }: TargetFlags): OpenOptions {
+  return { image, cpus, memoryMb: memory, priority, labels: label };
 }
 
 /** Runs a command in the named sandbox, or in one that lasts as long, and makes its exit code ours. */

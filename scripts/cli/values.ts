@@ -60,6 +60,12 @@ export function pairs(text: string, earlier: Record<string, string> = {}): Recor
   return { ...earlier, [key]: value };
 }
 
+/** With the letter of a binary unit, as in 512M or 1.5G. */
+export function showMemory(sizeMb: number): string {
+  if (sizeMb < 1000) return sizeMb < 0.5 ? '0' : `${Math.round(sizeMb)}M`;
+  return sizeMb < 1000 * 1024 ? `${(sizeMb / 1024).toFixed(1)}G` : `${(sizeMb / 2 ** 20).toFixed(1)}T`;
+}
+
 /** In the largest unit that it fills, rounded down. */
 export function showDuration(durationMs: number): string {
   const [unit, scale] = Object.entries(DURATION_UNITS).findLast(([, ms]) => durationMs >= ms) ?? ['ms', 1];

@@ -4,6 +4,7 @@ import { failure } from '../../actors/protocol/errors.js';
 import { id } from '../../actors/protocol/fields.js';
 import { ANY_NODE } from '../../actors/protocol/subjects.js';
 import { DEFAULT_SETTINGS, type NodeSettings } from '../../actors/settings.js';
+import { defaultHeadroomMb } from '../../actors/supervisor/admission.js';
 import { homePaths, readHomeFile, writeHomeFile } from './home-files.js';
 
 const text = z.string().min(1);
@@ -14,6 +15,9 @@ const settings = z
     sandboxesMax: positive,
     startingMax: positive,
     memoryHeadroomMb: z.int().min(0),
+    memoryOvercommit: z.number().positive(),
+    cpuOvercommit: z.number().positive(),
+    prefetch: z.boolean(),
     queueMax: z.int().min(0),
     queueWaitMs: positive,
     heartbeatMs: positive,
@@ -38,6 +42,8 @@ const config = z
     shardCount: positive,
     storeBytesMax: positive,
     layerStore: text,
+    swapMb: positive,
+    memoryMb: positive,
     httpPort: z.int().min(0).max(65_535),
     logLevel: text,
   })
@@ -83,6 +89,14 @@ export function mergeConfig(remembered: NodeConfig, given: NodeConfig): NodeConf
   }
   if (Boolean(merged.certFile) !== Boolean(merged.keyFile)) {
     throw failure('invalid', '--tls-cert and --tls-key go together. Give both.');
+  }
+  const { memoryMb = Infinity, memoryHeadroomMb = defaultHeadroomMb(merged.memoryMb ?? 0) } = merged;
+  if (memoryMb < 2 * memoryHeadroomMb) {
+    throw failure(
+      'invalid',
+      `--memory (${memoryMb}MiB) must be at least twice --memory-headroom (${memoryHeadroomMb}MiB), ` +
+        'or even an empty node would be short of memory. Raise the one or lower the other.',
+    );
   }
   const { graceMs, heartbeatMs } = { ...DEFAULT_SETTINGS, ...merged };
   if (graceMs < 3 * heartbeatMs) {

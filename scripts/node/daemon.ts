@@ -7,22 +7,24 @@ import type { Logger } from '../../actors/ports/world.js';
 import { sha256 } from '../../actors/protocol/codec.js';
 import { messageOf } from '../../actors/protocol/errors.js';
 import { openContainerBackend } from '../../backends/container/index.js';
-import { createHost } from '../../backends/host/measure.js';
+import { addSwap } from '../../backends/host/swap.js';
 import { openCatalog } from '../../journal/catalog/index.js';
 import { connectStore } from '../../journal/index.js';
 import { ensureServer, stopServer, superviseServer } from '../../journal/server/index.js';
 import { systemClock, systemRandom } from '../../sdk/system-world.js';
 import { credentialsOf, layerStoreOf, rememberConfig, settingsOf, type NodeConfig } from './config.js';
-import { serveHealth, type Health } from './health.js';
+import { serveHttp, type Health } from './health.js';
 import { homePaths, writeHomeFile } from './home-files.js';
 import { assumeIdentity, newNodeId, readIdentity } from './identity.js';
 import { lockHome } from './lock.js';
+import { createScraper, type Exposition } from './metrics.js';
 
 const JOURNAL_PROBE_MS = 2000;
 
 class Daemon {
   private node: RunningNode | null = null;
   private journal: Journal | null = null;
+  private scrape: (() => Promise<Exposition>) | null = null;
   private leaving = false;
   endSupervision = (): void => {};
 
@@ -35,8 +37,16 @@ class Daemon {
   async start(): Promise<void> {
     const { home, config, logger } = this;
     const paths = homePaths(home);
-    const http = await serveHealth(config.httpPort ?? 0, () => this.health());
-    const backend = await openContainerBackend({ home, store: layerStoreOf(home, config), logger });
+    const http = await serveHttp(config.httpPort ?? 0, {
+      health: () => this.health(),
+      metrics: async () => this.scrape?.() ?? null,
+    });
+    const backend = await openContainerBackend({
+      home,
+      store: layerStoreOf(home, config),
+      memoryMb: config.memoryMb ?? null,
+      logger,
+    });
 
     const privateServer = { folder: paths.server, listen: config.listen, logger };
     const { url, token } = config.url
@@ -57,6 +67,7 @@ class Daemon {
     const id = config.nodeId ?? readIdentity(home)?.node ?? newNodeId();
     const privateTokenSha256 = config.url ? null : sha256(token ?? '');
     assumeIdentity(home, { node: id, cluster: clusterId, privateTokenSha256 }, (await backend.list()).length);
+    if (config.swapMb) await addSwap({ home, sizeMb: config.swapMb });
     rememberConfig(home, config);
     if (config.url) await stopServer(paths.server);
 
@@ -70,10 +81,12 @@ class Daemon {
       blobs,
       catalog: openCatalog(paths.catalog, clusterId),
       backends: [backend],
-      host: createHost(),
+      host: backend.host,
       fatal: (error: Error) => this.die(error),
     };
-    this.node = await startNode(id, ports, settingsOf(config));
+    const node = await startNode(id, ports, settingsOf(config));
+    this.node = node;
+    this.scrape = createScraper(() => node.usage());
     writeHomeFile(paths.node, { pid: process.pid, node: id, url, token: token ?? null, http });
     logger.info({ node: id, cluster: clusterId, serverVersion, http }, 'serving');
   }

@@ -5,6 +5,7 @@ import type { AddressInfo } from 'node:net';
 import { json } from 'node:stream/consumers';
 import { failure, messageOf } from '../../actors/protocol/errors.js';
 import type { NodeReport } from '../../actors/protocol/info.js';
+import type { Exposition } from './metrics.js';
 
 const PROBE_TIMEOUT_MS = 5000;
 
@@ -14,17 +15,29 @@ export interface Health {
   readonly report: NodeReport | null;
 }
 
-/** Answers `GET /health` with 200 while the node serves and 503 otherwise. Returns the port's URL. */
-export async function serveHealth(port: number, measure: () => Promise<Health>): Promise<string> {
+export interface Pages {
+  health(): Promise<Health>;
+  /** Null while the node is starting. */
+  metrics(): Promise<Exposition | null>;
+}
+
+/** `/health` gives 200 while the node serves and 503 otherwise. Returns the port's URL. */
+export async function serveHttp(port: number, pages: Pages): Promise<string> {
   const server = createServer((request, response) => {
     const answer = (code: number, body: unknown): void => {
       response.writeHead(code, { 'content-type': 'application/json' }).end(`${JSON.stringify(body)}\n`);
     };
-    if (request.url?.split('?')[0] !== '/health') return answer(404, { error: 'Try GET /health.' });
-    measure().then(
-      (health) => answer(health.status === 'ok' ? 200 : 503, health),
-      (error) => answer(500, { error: messageOf(error) }),
-    );
+    const respond = async (path?: string): Promise<void> => {
+      if (path === '/health') {
+        const health = await pages.health();
+        return answer(health.status === 'ok' ? 200 : 503, health);
+      }
+      if (path !== '/metrics') return answer(404, { error: 'Try GET /health or GET /metrics.' });
+      const metrics = await pages.metrics();
+      if (!metrics) return answer(503, { error: 'The node is starting.' });
+      response.writeHead(200, { 'content-type': metrics.contentType }).end(metrics.text);
+    };
+    respond(request.url?.split('?')[0]).catch((error) => answer(500, { error: messageOf(error) }));
   });
   try {
     await once(server.listen(port, '127.0.0.1'), 'listening');
