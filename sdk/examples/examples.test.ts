@@ -1,5 +1,6 @@
 import { fileURLToPath } from 'node:url';
 import t from 'tap';
+import { gate, openGate, untilHeld, untilHistory } from '../../scripts/testing/gates.js';
 import { TestNode } from '../../scripts/testing/test-node.js';
 
 const node = await TestNode.start(t);
@@ -47,4 +48,27 @@ await t.test('the stock NATS client runs a command once, and replays it', async 
   t.match(first, { code: 3, stdout: /^[0-9a-f-]{36}\n1\n[^]*\n100000\n$/ });
   t.ok((await run('plain-nats', args, env)).stdout === first.stdout);
   t.match(await client.history('plain'), { sandbox: { status: 'stopped' }, steps: { length: 1 } });
+});
+
+await t.test('on SIGTERM the worker pauses its job, and the next one goes on', async (t) => {
+  // The shell runs one step at a time, so the worker's first waits behind this one.
+  await client.sandbox({ name: 'taken/add', labels: { job: 'taken' } });
+  const holding = (await client.attach('taken/add')).shell(gate('shell'));
+  await untilHeld(client, 'taken/add', 'shell');
+  const path = fileURLToPath(new URL('worker.js', import.meta.url));
+  const worker = node.launch(process.execPath, [path, 'taken']);
+  await untilHistory(client, 'taken/add', ({ steps }) =>
+    steps.some(({ action }) => /cat f\.py/.test(`${action.command}`)),
+  );
+  await untilHistory(client, 'taken/multiply', ({ sandbox }) => sandbox.status === 'stopped');
+
+  worker.child.kill('SIGTERM');
+  t.match(await worker.ended, { code: 143, stdout: /^$/, stderr: /^Paused 1 / });
+  t.equal((await client.history('taken/add')).sandbox.status, 'paused');
+  await openGate(client, 'taken/add', 'shell');
+  await holding;
+  t.match(await runWorker('taken'), [
+    { reward: 1, resumed: true },
+    { reward: 0, resumed: true },
+  ]);
 });

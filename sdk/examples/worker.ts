@@ -1,7 +1,8 @@
 // A rollout worker. Kill it at any moment and run it again with the same job: it replays what was done, joins
-// what is running, and goes on.
+// what is running, and goes on. On SIGTERM, which is how a scheduler takes the GPUs away, it pauses its sandboxes.
 //
 //   node dist/sdk/examples/worker.js JOB
+import { once } from 'node:events';
 import { connect, PlatformError, WorkloadError, type Client, type Sandbox } from 'rollbox';
 
 interface Task {
@@ -61,7 +62,16 @@ async function rollout(client: Client, job: string, task: Task): Promise<object>
 }
 
 const job = process.argv[2] ?? 'example';
+const preempted = once(process, 'SIGTERM').then(() => null);
 await using client = await connect();
-for (const result of await Promise.all(TASKS.map((task) => rollout(client, job, task)))) {
-  console.log(JSON.stringify(result));
+const results = await Promise.race([Promise.all(TASKS.map((task) => rollout(client, job, task))), preempted]);
+if (results) {
+  for (const result of results) console.log(JSON.stringify(result));
+} else {
+  // Any further step would wake its sandbox again, so the rollouts lose their client first.
+  await client.close();
+  await using last = await connect();
+  const { paused } = await last.pause({ labels: { job } });
+  console.error(`Paused ${paused} sandboxes. The same job again goes on from here.`);
+  process.exitCode = 143;
 }
