@@ -19,6 +19,7 @@ t.test('a tiny run measures both sides, and cleans up', { skip }, async (t) => {
   mkdirSync(TMPDIR);
   const args = [
     fileURLToPath(new URL('./main.js', import.meta.url)),
+    '--only=speed',
     '--creates=2',
     '--execs=3',
     '--burst=4',
@@ -26,7 +27,7 @@ t.test('a tiny run measures both sides, and cleans up', { skip }, async (t) => {
   ];
   const { code, stdout, stderr } = await node.launch(process.execPath, args, { env: { TMPDIR } }).ended;
   t.equal(code, 0, stderr);
-  const { rollbox, podman, ratios } = JSON.parse(stdout);
+  const { rollbox, podman, ratios } = JSON.parse(stdout).speed;
   for (const side of [rollbox, podman])
     t.match(side, { create: { count: 2 }, exec: { count: 3 }, burst: { count: 4 } });
   t.equal(ratios.exec, podman.exec.p50Ms / rollbox.exec.p50Ms);

@@ -1,103 +1,72 @@
-// `npm run bench`: Rollbox against Podman, on one machine in one run. docs/benchmarks.md has the method.
-import { execFile, spawnSync } from 'node:child_process';
+// `npm run bench`. docs/benchmarks.md has the methods.
+import { spawnSync } from 'node:child_process';
 import { availableParallelism, cpus, release, totalmem } from 'node:os';
-import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
-import { fileURLToPath } from 'node:url';
-import { promisify } from 'node:util';
-import { Command } from 'commander';
-import { DEFAULTS } from '../../actors/protocol/limits.js';
-import { layerPath, resolveImage } from '../../backends/images/store.js';
-import type { Client, Sandbox } from '../../sdk/index.js';
-import { print, printJson, say, table } from '../cli/print.js';
-import { whole } from '../cli/values.js';
+import { Command, InvalidArgumentError } from 'commander';
+import { messageOf } from '../../actors/protocol/errors.js';
+import { print, printJson, say } from '../cli/print.js';
+import { duration, memory, whole } from '../cli/values.js';
 import { mainOnTemporaryNode, type TemporaryNode } from '../node/temporary-node.js';
-import { inBurst, oneByOne, type Figures, type Latency, type Sizes } from './samples.js';
+import { measureCpuClasses } from './overcommit/cpu-classes.js';
+import { gatherCrowd, measureDensity, type Crowd } from './overcommit/density.js';
+import { reportTable, type Report } from './overcommit/figures.js';
+import { measurePause, type PauseSizes } from './overcommit/pause.js';
+import { measureRecovery } from './overcommit/recovery.js';
+import { measureSqueeze, type SqueezeSizes } from './overcommit/squeeze.js';
+import type { Sizes } from './samples.js';
+import { measureSpeed } from './speed.js';
 
-/** How many times faster than Podman each must be. */
-const TARGETS = { create: 5, exec: 15, burst: 4 };
-const TITLES = { create: 'create + first command', exec: 'exec', burst: 'burst of creations' };
+/** In the order in which they run. */
+const PARTS = ['speed', 'cpu', 'pause', 'squeeze', 'density', 'recovery'] as const;
+type Part = (typeof PARTS)[number];
+
 /** Podman has 2,048 locks, one for each container. */
 const BURST_MAX = 2000;
 
-async function runTrue(box: Sandbox): Promise<Sandbox> {
-  const { ok, outcome, stderr } = await box.exec(['true']);
-  if (!ok) throw new Error(`"true" failed in a sandbox (${outcome}): ${stderr}`);
-  return box;
+interface Options extends Sizes, PauseSizes, SqueezeSizes {
+  readonly only?: readonly Part[];
+  readonly json?: boolean;
+  readonly containers: number;
+  readonly idle?: number;
+  readonly steps: number;
+  readonly cpuRuns: number;
 }
 
-async function measureRollbox(client: Client, sizes: Sizes): Promise<Figures> {
-  const labels = { job: 'bench' };
-  const create = await oneByOne(
-    sizes.creates,
-    async () => runTrue(await client.sandbox()),
-    (box) => box.stop(),
-  );
-  const box = await client.sandbox({ labels });
-  const exec = await oneByOne(sizes.execs, () => runTrue(box));
-  const burst = await inBurst(sizes.burst, Infinity, () => client.sandbox({ labels }));
-  await client.stop({ labels });
-  // Podman gets an idle machine too.
-  const [node] = (await client.status()).nodes;
-  while (node && (await client.drain(node.node)).sandboxes > 0) await sleep(200);
-  return { create, exec, burst };
+function partsNamed(text: string, earlier: readonly Part[] = []): Part[] {
+  const named = text.split(',').map((name) => PARTS.find((part) => part === name));
+  if (named.every((part) => part !== undefined)) return [...earlier, ...named];
+  throw new InvalidArgumentError(`Give one or more of ${PARTS.join(', ')}.`);
 }
 
-async function measurePodman({ folder, store, signal }: TemporaryNode, sizes: Sizes): Promise<Figures> {
-  const [layer, ...more] = (await resolveImage(store, DEFAULTS.image, [])).layers;
-  if (!layer || more.length > 0) throw new Error('The benchmark needs a base image of one layer.');
-  const script = fileURLToPath(new URL('./podman.js', import.meta.url));
-  const command = [process.execPath, script, join(folder, 'podman'), layerPath(store, layer)];
-  const running = promisify(execFile)('unshare', [
-    ...['--mount', '--pid', '--fork', '--mount-proc', '--kill-child'],
-    ...[...command, JSON.stringify(sizes)],
-  ]);
-  signal.addEventListener('abort', () => running.child.kill('SIGKILL'));
-  return JSON.parse((await running).stdout) as Figures;
-}
-
-function compare(rollbox: Figures, podman: Figures): Record<keyof Figures, number> {
-  return {
-    create: podman.create.p50Ms / rollbox.create.p50Ms,
-    exec: podman.exec.p50Ms / rollbox.exec.p50Ms,
-    burst: rollbox.burst.perSecond / podman.burst.perSecond,
-  };
-}
-
-function figuresTable(rollbox: Figures, podman: Figures): string {
-  const ratios = compare(rollbox, podman);
-  const times = ({ p50Ms, p99Ms }: Latency): string[] => [p50Ms, p99Ms].map((ms) => `${ms.toFixed(1)} ms`);
-  const rows = (['create', 'exec', 'burst'] as const).map((kind) => [
-    ...[TITLES[kind], rollbox[kind].count, ...times(rollbox[kind]), ...times(podman[kind])],
-    ...[
-      `${ratios[kind].toFixed(1)}x`,
-      `${TARGETS[kind]}x ${ratios[kind] >= TARGETS[kind] ? 'met' : 'MISSED'}`,
-    ],
-  ]);
-  const [ours, theirs] = [rollbox, podman].map(({ burst }) => burst.perSecond.toFixed(1));
-  return `${table(['', 'N', 'ROLLBOX P50', 'P99', 'PODMAN P50', 'P99', 'RATIO', 'TARGET'], rows)}
-
-Burst: Rollbox ${ours} a second, Podman ${theirs}. Its ratio is of these rates; the others are of p50.`;
-}
-
-const { json, ...sizes } = new Command('npm run bench --')
-  .description('Measures Rollbox against Podman. A missed target is printed, and is not an error.')
+// prettier-ignore
+const { only = PARTS, json, ...sizes } = new Command('npm run bench --')
+  .description('Measures Rollbox on this machine. A missed target is printed, and is not an error.')
+  .option('--only <parts>', `some of ${PARTS.join(', ')}; may be repeated`, partsNamed)
+  .option('--json', 'print JSON')
+  .optionsGroup('speed:')
   .option('--creates <count>', 'creations with a first command, one by one', whole(1), 100)
   .option('--execs <count>', 'commands in a running sandbox, one by one', whole(1, 50_000), 200)
   .option('--burst <count>', 'creations at once, all kept alive', whole(1, BURST_MAX), 1000)
-  .option(
-    '--podman-concurrency <count>',
-    "commands at once in Podman's burst",
-    whole(1),
-    2 * availableParallelism(),
-  )
-  .option('--json', 'print JSON')
+  .option('--podman-concurrency <count>', "commands at once in Podman's burst", whole(1), 2 * availableParallelism())
+  .optionsGroup('cpu:')
+  .option('--cpu-runs <count>', 'runs of the job in each setting', whole(1, 10_000), 40)
+  .optionsGroup('pause:')
+  .option('--pause-sandboxes <count>', 'sandboxes of the job', whole(2, 2000), 50)
+  .option('--pause-memory <size>', 'what each holds, as in 100MiB', memory, 100)
+  .optionsGroup('squeeze:')
+  .option('--squeeze-memory <size>', "the node's, as in 2048MiB; the rollouts hold three times that", memory, 2048)
+  .option('--squeeze-rollouts <count>', 'rollouts that share it', whole(6, 2000), 48)
+  .optionsGroup('density and recovery:')
+  .option('--containers <count>', 'containers alive at once', whole(2, 20_000), 3200)
+  .option('--idle <duration>', 'how long the idle daemon is watched (default: 10s)', duration)
+  .option('--steps <count>', 'steps of each before the daemon is killed', whole(1, 10_000), 100)
   .parse()
-  .opts<Sizes & { json?: boolean }>();
+  .opts<Options>();
 
-const version = spawnSync('podman', ['--version'], { encoding: 'utf8' });
-if (version.status !== 0) {
-  say('The benchmark compares with Podman, which does not run here. Install it: apt-get install podman');
+const podman = only.includes('speed') ? spawnSync('podman', ['--version'], { encoding: 'utf8' }) : null;
+if (podman && podman.status !== 0) {
+  say(
+    '"speed" compares with Podman, which does not run here. Install it (apt-get install podman), or see --only.',
+  );
   process.exit(1);
 }
 const machine = {
@@ -106,19 +75,51 @@ const machine = {
   memoryGib: Math.round(totalmem() / 2 ** 30),
   kernel: release(),
   node: process.version,
-  podman: version.stdout.trim(),
+  podman: podman?.stdout.trim() ?? null,
 };
 
-await mainOnTemporaryNode({}, async (node) => {
-  say('Measuring Rollbox.');
-  const rollbox = await measureRollbox(node.client, sizes);
-  say('Measuring Podman.');
-  const podman = await measurePodman(node, sizes);
-  if (json)
-    return printJson({ machine, sizes, rollbox, podman, ratios: compare(rollbox, podman), targets: TARGETS });
+/** Made once, for density and recovery. */
+let crowd: Promise<Crowd> | null = null;
+
+async function measureOvercommit(part: Exclude<Part, 'speed'>, node: TemporaryNode): Promise<Report> {
+  if (part === 'cpu') return measureCpuClasses(node, sizes.cpuRuns);
+  if (part === 'pause') return measurePause(node, sizes);
+  if (part === 'squeeze') return measureSqueeze(node, sizes);
+  const gathered = await (crowd ??= gatherCrowd(node, sizes.containers));
+  if (part === 'density') return measureDensity(node, gathered, sizes.idle ?? 10_000);
+  return measureRecovery(node, gathered.boxes, sizes.steps);
+}
+
+async function measure(part: Part, node: TemporaryNode): Promise<{ data: object; text: string }> {
+  if (part === 'speed') return measureSpeed(node, sizes);
+  const report = await measureOvercommit(part, node);
+  return { data: report, text: reportTable(part, report) };
+}
+
+await mainOnTemporaryNode(null, async (node) => {
   const { cpu, cores, memoryGib, kernel } = machine;
-  print(
-    `${cores} cores of ${cpu}, ${memoryGib} GiB, Linux ${kernel}, Node ${machine.node}, ${machine.podman}\n`,
-  );
-  print(figuresTable(rollbox, podman));
+  const facts = [
+    `${cores} cores of ${cpu}`,
+    `${memoryGib} GiB`,
+    `Linux ${kernel}`,
+    `Node ${machine.node}`,
+    machine.podman,
+  ];
+  if (!json) print(facts.filter(Boolean).join(', '));
+  const results: Partial<Record<Part, object>> = {};
+  for (const part of PARTS.filter((name) => only.includes(name))) {
+    say(`Measuring ${part}, at ${Math.round(process.uptime())} s.`);
+    try {
+      const { data, text } = await measure(part, node);
+      results[part] = data;
+      if (!json) print(`\n${text}\n`);
+    } catch (error) {
+      if (node.signal.aborted) return;
+      // The other parts are still worth their minutes.
+      say(`rollbox: "${part}" failed. ${messageOf(error)}`);
+      results[part] = { error: messageOf(error) };
+      process.exitCode = 1;
+    }
+  }
+  if (json) printJson({ machine, sizes, ...results });
 });

@@ -3,6 +3,7 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import pLimit from 'p-limit';
 import { messageOf } from '../../actors/protocol/errors.js';
 import { connect, type Client } from '../../sdk/index.js';
 import { signalExitCode } from '../cli/exit-codes.js';
@@ -12,20 +13,65 @@ import type { NodeConfig } from './config.js';
 import { down } from './down.js';
 import { up } from './up.js';
 
-export interface TemporaryNode {
+const ALL = { recursive: true, force: true, maxRetries: 10 };
+
+export class TemporaryNode {
   /** A scratch folder, which holds the home. */
-  readonly folder: string;
-  readonly store: string;
-  readonly client: Client;
+  readonly folder = mkdtempSync(join(tmpdir(), 'rollbox-'));
+  readonly home = join(this.folder, 'home');
   /** The environment in which a child process finds this node. */
-  readonly env: NodeJS.ProcessEnv;
+  env: NodeJS.ProcessEnv = {};
+  private readonly ending = new AbortController();
   /** Aborted before the node is removed. Pass it to child processes. */
-  readonly signal: AbortSignal;
+  readonly signal = this.ending.signal;
+  /** Work that was interrupted runs on for a moment, and must not start a node behind its removal. */
+  private readonly inTurn = pLimit(1);
+  private connected: Client | null = null;
+
+  constructor(readonly store: string) {}
+
+  get client(): Client {
+    if (!this.connected) throw new Error('The temporary node is not up.');
+    return this.connected;
+  }
+
+  /** Starts the daemon, or restarts it with these settings laid over the earlier ones. Sandboxes run on. */
+  up(config: NodeConfig): Promise<Client> {
+    return this.inTurn(async () => {
+      this.signal.throwIfAborted();
+      const given = { ...config, layerStore: this.store };
+      const { url, token } = await up(this.home, { given, say: () => {} });
+      this.env = { ...process.env, ROLLBOX_HOME: this.home, ROLLBOX_URL: url, ROLLBOX_TOKEN: token ?? '' };
+      return (this.connected ??= await connect({ url, token }));
+    });
+  }
+
+  /** Replaces the node with an empty one, which has a new client and only these settings. */
+  async renew(config: NodeConfig): Promise<Client> {
+    await this.clear();
+    return this.up(config);
+  }
+
+  /** Leaves no node, sandbox, swap or journal. */
+  clear(): Promise<void> {
+    return this.inTurn(async () => {
+      await this.connected?.close();
+      this.connected = null;
+      await down(this.home, { patienceMs: 20_000, say });
+      rmSync(this.home, ALL);
+    });
+  }
+
+  async remove(): Promise<void> {
+    this.ending.abort();
+    await this.clear();
+    rmSync(this.folder, ALL);
+  }
 }
 
-/** Runs `work` as the whole of this process, and removes the node however that ends. */
+/** Runs `work` as the whole of this process, and removes the node however that ends. With no `config`, `work` starts it. */
 export async function mainOnTemporaryNode(
-  config: NodeConfig,
+  config: NodeConfig | null,
   work: (node: TemporaryNode) => Promise<void>,
 ): Promise<void> {
   const store = resolve(
@@ -38,9 +84,6 @@ export async function mainOnTemporaryNode(
   await prepare({ store, onProgress: say }).catch(fail);
   if (process.exitCode) process.exit();
 
-  const folder = mkdtempSync(join(tmpdir(), 'rollbox-'));
-  const home = join(folder, 'home');
-  const ending = new AbortController();
   const interrupted = new Promise<void>((resolve) => {
     for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) {
       process.on(signal, () => {
@@ -49,20 +92,13 @@ export async function mainOnTemporaryNode(
       });
     }
   });
-  try {
-    const { url, token } = await up(home, { given: { ...config, layerStore: store }, say });
-    const client = await connect({ url, token });
-    const env = { ...process.env, ROLLBOX_HOME: home, ROLLBOX_URL: url, ROLLBOX_TOKEN: token ?? '' };
-    await Promise.race([interrupted, work({ folder, store, client, env, signal: ending.signal })]).finally(
-      () => client.close(),
-    );
-  } catch (error) {
-    fail(error);
-  }
-  ending.abort();
-  await down(home, { patienceMs: 20_000, say })
-    .then(() => rmSync(folder, { recursive: true, force: true, maxRetries: 10 }))
-    .catch(fail);
+  const node = new TemporaryNode(store);
+  const run = async (): Promise<void> => {
+    if (config) await node.up(config);
+    await work(node);
+  };
+  await Promise.race([interrupted, run()]).catch(fail);
+  await node.remove().catch(fail);
   await new Promise((done) => process.stdout.write('', done));
   process.exit();
 }
