@@ -15,6 +15,7 @@ import { SandboxCgroups, swapLimitFile } from '../host/sandbox-cgroups.js';
 import { runTool, withLock } from '../host/tools.js';
 import { hasBaseImage } from '../images/base.js';
 import { removeEverything } from './cleanup.js';
+import { overcommitFindings } from './diagnose-overcommit.js';
 import { backendFolder, probeHome } from './folders.js';
 import { CAPABILITIES } from './oci-config.js';
 import { openContainerBackend } from './open.js';
@@ -155,7 +156,11 @@ async function probe(home: string, store: string): Promise<Finding[]> {
     backend = await openContainerBackend({ home, store, logger: SILENT });
     const inside = await lookInside(backend);
     const tree = await findTree(backendFolder(home), ownHierarchies());
-    return [...isolation(inside), ...(await limits(tree, counter(inside, 'Joined') > 0))];
+    return [
+      ...isolation(inside),
+      ...(await limits(tree, counter(inside, 'Joined') > 0)),
+      ...(await overcommitFindings(backend, PROBE.id, new SandboxCgroups(tree, PROBE.id), store)),
+    ];
   } finally {
     await backend?.close();
     await removeEverything({ home, logger: SILENT });

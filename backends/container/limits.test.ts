@@ -67,10 +67,10 @@ await t.test('the smallest and the largest limits are accepted', async (t) => {
 
 /** A node whose sandboxes together get little memory, as if the host had no more. */
 async function shortOfMemory(t): Promise<TestBackend> {
-  const node = await TestBackend.open(t);
+  const node = await TestBackend.prepare(t);
+  await node.reopen({ memoryMb: 96 });
   const { version, roots } = await node.tree();
   const parent = join(roots.memory, 'workloads');
-  await writeFile(join(parent, version === 1 ? 'memory.limit_in_bytes' : 'memory.max'), String(96 * MiB));
   const swapFile = join(parent, swapLimitFile(version));
   if (existsSync(swapFile)) await writeFile(swapFile, version === 1 ? String(96 * MiB) : '0');
   return node;
@@ -103,7 +103,7 @@ await t.test('a background process that the shortage took is reported by the nex
   const cgroups = await node.cgroups('a');
   await until('it is killed', async () => (await cgroups.memoryCounts()).kills > 0);
 
-  await node.reopen();
+  await node.reopen({ memoryMb: 96 });
   const adopted = new TestSandbox(await node.backend.adopt(await placementOf('a'), []));
   await t.rejects(adopted.run('true'), { code: 'host-memory' });
   t.equal(await adopted.text('echo next'), 'next');

@@ -89,6 +89,7 @@ await t.test('destroy clears a launch that stopped after any of its steps', asyn
     folder: sandboxFolder(node.home, 'half'),
     cgroups: await node.cgroups('half'),
     layers: [],
+    shortageFile: '/dev/null',
     host: { ...(await readHostConfig(programs.seccomp)), swapAccounted: false, cpusMax: 0.1 },
   });
   // What comes after this step is private to the launch, and ends with its processes.
@@ -219,7 +220,8 @@ await t.test('diagnose tries a real sandbox, and says what is missing', async (t
   const findings = await diagnose({ home, store: STORE });
   const failed = findings.filter(({ ok, name }) => !ok && name !== 'swap limit');
   t.same(failed, []);
-  for (const name of ['sandbox', 'seccomp', 'user namespace', 'memory limit', 'CPU limit', 'process limit']) {
+  const isolation = ['sandbox', 'seccomp', 'user namespace', 'memory limit', 'CPU limit', 'process limit'];
+  for (const name of [...isolation, 'swap', 'freezer', 'idle class', 'core scheduling']) {
     t.ok(
       findings.some((finding) => finding.name === name),
       name,

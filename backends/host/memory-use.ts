@@ -46,10 +46,10 @@ export function readMemoryUse(version: 1 | 2, folder: string): MemoryUse | null 
   const usage = parseInt(readKernelFile(folder, MEMORY_FILES[version].usage));
   if (stat === '' || Number.isNaN(usage)) return null;
   const of = (v1: string, v2 = v1): number => counter(stat, version === 1 ? `total_${v1}` : v2);
-  const swapCached = of('swapcached');
-  const loose =
-    swapCached &&
-    looseSwapCache(swapCached, of('inactive_anon') + of('active_anon'), of('rss', 'anon') + of('shmem'));
+  const lists = of('inactive_anon') + of('active_anon');
+  // Some kernels never take pages off this count under v1.
+  const swapCached = Math.min(of('swapcached'), lists);
+  const loose = looseSwapCache(swapCached, lists, of('rss', 'anon') + of('shmem'));
   const cache = of('inactive_file') + of('active_file') + loose;
   // Under v2, a page that is both in memory and in swap counts as both.
   const swap =

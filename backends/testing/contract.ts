@@ -7,6 +7,7 @@ import { commandRows } from './command-rows.js';
 import { Site } from './driver.js';
 import { fileRows } from './file-rows.js';
 import { lifecycleRows } from './lifecycle-rows.js';
+import { pauseRows, restRows } from './pause-rows.js';
 import { shellRows } from './shell-rows.js';
 import { wreckingRows } from './wrecking-rows.js';
 
@@ -16,6 +17,7 @@ export type OpenBackend = (t: Test) => Backend | Promise<Backend>;
 /** The part that needs no command but `echo`, so a simulated backend can pass it too. */
 export async function lifecycleContract(t: Test, openBackend: OpenBackend): Promise<void> {
   await t.test('lifecycle', async (t) => lifecycleRows(t, new Site(await openBackend(t))));
+  await t.test('rest', async (t) => restRows(t, new Site(await openBackend(t))));
 }
 
 /** The whole contract. It wrecks sandboxes on purpose, so it is for backends that really isolate. */
@@ -27,6 +29,7 @@ export async function backendContract(t: Test, openBackend: OpenBackend): Promis
     background: backgroundRows,
     files: fileRows,
     adoption: adoptionRows,
+    pausing: pauseRows,
     wrecking: wreckingRows,
   };
   for (const [name, rows] of Object.entries(groups)) {

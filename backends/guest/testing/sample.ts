@@ -46,4 +46,7 @@ export const CONVERSATION: Record<string, Writer> = {
   write: start(8, write('/dev/null/x', '', { mode: 0o600, user: 'root' })),
   remove: start(9, { kind: 'remove', path: '/dev/null/x' }),
   forget: requests.forget(98),
+  stop: requests.clock(true),
+  taken: requests.taken(300),
+  go: requests.clock(false),
 };

@@ -16,7 +16,8 @@
 
 #include "launcher.h"
 
-enum { TICK_MS = 250, PATIENCE_MS = 2000, NOISE_BYTES = 512 << 10, BATCH_PAGES = 1024, STRIDE_BYTES = 64 << 20 };
+enum { TICK_MS = 250, PATIENCE_MS = 2000, BARREN_PASSES = 3, NOISE_BYTES = 512 << 10 };
+enum { BATCH_PAGES = 1024, STRIDE_BYTES = 64 << 20 };
 
 #define PAGE_IS_SWAPPED (1ull << 62)
 
@@ -37,8 +38,9 @@ static long long read_number(int file, const char *key) {
 static void interrupt(int number) { (void)number; }
 
 /*
- * A page that the kernel has begun to write stays charged until a later pass finds it clean, so one pass is not
- * enough. And one pass may never end, against a process that keeps faulting: the ticks break it off.
+ * One pass is not enough: it may only note which pages were used lately, and a page that it begins to write stays
+ * charged until a later pass finds it clean. And one pass may never end, against a process that keeps faulting:
+ * the ticks break it off.
  */
 void reclaim_memory(char **args) {
   int control = must(open(args[0], O_WRONLY), args[0]);
@@ -48,7 +50,7 @@ void reclaim_memory(char **args) {
   sigaction(SIGALRM, &(struct sigaction){.sa_handler = interrupt}, NULL);
   struct timeval tick = {0, TICK_MS * 1000};
   setitimer(ITIMER_REAL, &(struct itimerval){tick, tick}, NULL);
-  while (left > goal && now_ms() < deadline_ms && now_ms() - progress_ms < PATIENCE_MS) {
+  for (int barren = 0; left > goal && barren < BARREN_PASSES && now_ms() < deadline_ms;) {
     char amount[24];
     long result = write(control, amount, sprintf(amount, "%lld", left - goal));
     bool broken_off = result < 0 && errno == EINTR;
@@ -56,9 +58,9 @@ void reclaim_memory(char **args) {
     if (!broken_off && errno != EAGAIN) must(result, args[0]);
     bool writing = read_number(stat, "dirty ") + read_number(stat, "writeback ") > NOISE_BYTES;
     left = read_number(usage, "");
-    if (left < lowest - NOISE_BYTES) lowest = left, progress_ms = now_ms();
+    if (left < lowest - NOISE_BYTES) lowest = left, progress_ms = now_ms(), barren = 0;
+    else if (now_ms() - progress_ms > PATIENCE_MS || !(writing || broken_off)) barren++;
     else if (writing) usleep(10000);
-    else if (!broken_off) break;
   }
   setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
 }
