@@ -113,7 +113,7 @@ await t.test("the node's limit changes with each start, but never to less than i
   for (const memoryMb of [0, 15, 100.5, NaN]) await t.rejects(node.reopen({ memoryMb }), { code: 'invalid' });
   await node.reopen({ memoryMb: 200 });
   const box = await node.create('a');
-  await box.run('head -c 64M /dev/zero > /dev/shm/held; head -c 40M /dev/zero > /file; sync /file');
+  await box.run('head -c 64M /dev/zero > /dev/shm/held; truncate -s 40M /file; cat /file > /dev/null');
   await until('it is measured', () => node.backend.host.measure().memoryAvailableMb <= 136);
   await until('cache counts as available', () => node.backend.host.measure().memoryAvailableMb > 116);
 

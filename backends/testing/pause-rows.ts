@@ -99,7 +99,7 @@ export async function pauseRows(t: Test, site: Site): Promise<void> {
   await t.test('memory, cache and CPU time are measured, and cache is given back', async (t) => {
     const box = await site.sandbox(t);
     const { id } = box.placement;
-    await box.text('head -c 24M /dev/zero > /dev/shm/held; head -c 40M /dev/zero > /file; sync /file');
+    await box.text('head -c 24M /dev/zero > /dev/shm/held; head -c 40M /dev/zero > /file');
     const [before] = await backend.measure([id]);
     t.ok(before.memoryMb + before.swapMb > 20 && before.memoryMb < 36, `memory: ${before.memoryMb}`);
     t.ok(before.cacheMb > 36 && before.cpuMs > 0, `cache: ${before.cacheMb}`);
