@@ -58,7 +58,7 @@ export async function pauseRows(t: Test, site: Site): Promise<void> {
     const files = (await box.text('ls /usr/bin/sha*sum | head -5')).split('\n');
     await box.shell(`for n in 0 1 2 3 4; do ${gate('/tmp/go$n')}; echo $n >> /tmp/job; done &`);
     for (const [round, file] of files.entries()) {
-      await box.shell(`echo ${round} >> /tmp/log; rm ${file}; X=$X${round}`);
+      await box.shell(`echo ${round} >> /tmp/log; rm ${file}; X="$X"${round}`);
       await backend.freeze(id);
       await backend.reclaim(id, 'memory');
       await backend.thaw(id, round % 2 === 0);
