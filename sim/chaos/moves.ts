@@ -31,11 +31,13 @@ export class Player {
     const { box, caller, stage } = this;
     const { label, sizeBytes } = move;
     const work = `sleep ${move.runMs / 1000}; count`;
+    // It passes only if next to nothing but its own work is charged to it.
+    const tight = { timeoutMs: move.runMs + 5 };
     switch (move.kind) {
       case 'turn':
         return this.observe(await this.exec(label, `${work}; echo ${await this.sample(label)}`));
       case 'exec':
-        return this.observe(await this.exec(label, `${work}; exit ${sizeBytes % 3}`));
+        return this.observe(await this.exec(label, `${work}; exit ${sizeBytes % 3}`, tight));
       case 'streamed':
         return this.streamed(label, `echo first; ${work}; echo second; ${work}`);
       case 'timed-out':
@@ -67,6 +69,17 @@ export class Player {
         return all(['x', 'y', 'z'].map((branch) => this.branch(label + branch, move)));
       case 'overlap':
         return all([this.exec(`${label}a`, work), this.exec(`${label}b`, 'count')]);
+      case 'hungry': {
+        const { memoryMb } = move;
+        const needs = `keep ${memoryMb >> 3}; cache ${memoryMb >> 2}; hold ${memoryMb}`;
+        return this.observe(await this.exec(label, `${needs}; ${work}`, tight));
+      }
+      case 'greedy':
+        return this.exec(label, `${work}; hold 1000000`);
+      case 'paused':
+        return this.replaying || this.pause(0, this.dice.chance(0.5));
+      case 'paused-midway':
+        return all([this.exec(label, work, tight), this.pause(move.runMs / 2, true)]);
       case 'annotate':
         return stage.callers.described(caller.name, await caller.client.annotate(box.name, { [label]: 1 }));
     }
@@ -89,6 +102,24 @@ export class Player {
       if (!hasCode(error, 'diverged')) throw error;
     }
     throw new DivergedOnPurpose();
+  }
+
+  private async pause(inMs: number, wake: boolean): Promise<void> {
+    const { box, caller, dice, stage } = this;
+    const ask = async (verb: 'pause' | 'wake'): Promise<void> => {
+      const info = await stage.rests.settling(
+        caller.name,
+        verb,
+        ({ created }) => created.id === box.id,
+        () => box[verb](),
+      );
+      stage.callers.described(caller.name, info);
+    };
+    await sleep(caller.process, inMs);
+    stage.facts.permit(box.name, 'paused');
+    await ask('pause');
+    await sleep(caller.process, stage.beats(dice.spread(0.01, 30)));
+    if (wake) await ask('wake');
   }
 
   private async streamed(label: string, script: string): Promise<void> {

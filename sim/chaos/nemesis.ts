@@ -1,4 +1,5 @@
 import { RollboxError } from '../../actors/protocol/errors.js';
+import { headroomOf } from '../judge/pressure.js';
 import { SimCatalog } from '../world/catalog.js';
 import type { Caller } from '../world/cluster.js';
 import type { Dice } from '../world/dice.js';
@@ -124,6 +125,21 @@ export class Nemesis {
         );
       case 'operator':
         return this.operator.act(rollout.program.name);
+      case 'operator-pause':
+        return this.operator.pause(
+          rollout.program.name,
+          this.rollouts.map(({ program }) => program.name),
+          forMs,
+        );
+      case 'memory-hog': {
+        const { memory } = machine;
+        const leftMb = Math.round(dice.pick([-0.2, 0.1, 0.6, 1.5]) * headroomOf(machine, settings));
+        return during(
+          `${machine.name} memory`,
+          `another program leaves ${machine.name} ${leftMb} MiB`,
+          (on) => memory.occupy(on ? Math.max(0, memory.availableMb - leftMb) : 0),
+        );
+      }
       default: {
         const busy = dice.pick(this.rollouts.filter(({ workers }) => workers.size > 0));
         if (!busy) return;

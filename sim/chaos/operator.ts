@@ -21,6 +21,32 @@ export class Operator {
     this.caller = stage.cluster.startCaller(new Site(OPERATOR), OPERATOR, stage.beats(20));
   }
 
+  /** Pauses one rollout or the whole job. Mostly it wakes them again; else a step does, or they expire. */
+  async pause(name: string, job: readonly string[], forMs: number): Promise<void> {
+    const { stage, dice } = this;
+    const { callers, facts, rests } = stage;
+    const selector = dice.pick([name, { labels: { rollout: name } }, { labels: JOB_LABELS }]);
+    const names = typeof selector !== 'string' && selector.labels === JOB_LABELS ? job : [name];
+    const ask = async (verb: 'pause' | 'wake'): Promise<void> => {
+      const absent = callers.mayBeAbsent(name);
+      try {
+        await rests.settling<unknown>(
+          OPERATOR,
+          verb,
+          ({ created }) => names.includes(created.name),
+          () => this.caller.client[verb](selector),
+        );
+      } catch (error) {
+        if (!absent || !hasCode(error, 'not-found')) callers.failed(OPERATOR, name, null, error);
+      }
+    };
+    stage.fault('operator-pause', JSON.stringify(selector));
+    for (const one of names) facts.permit(one, 'paused');
+    await ask('pause');
+    await stage.pause(forMs);
+    if (dice.chance(0.85)) await ask('wake');
+  }
+
   async act(name: string): Promise<void> {
     const { stage, dice } = this;
     const { callers, facts } = stage;

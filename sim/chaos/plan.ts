@@ -22,6 +22,8 @@ export const EPISODES = [
   'worker-zombie',
   'worker-partition',
   'operator',
+  'operator-pause',
+  'memory-hog',
 ] as const;
 export type Episode = (typeof EPISODES)[number];
 
@@ -33,6 +35,7 @@ const VARIANTS = [
   'index-deleted',
   'worker-back-after-hours',
   'worker-diverging',
+  'host-oom-kill',
 ] as const;
 
 export const FAULT_KINDS = [...CALL_FAULTS, ...EPISODES, ...VARIANTS] as const;
@@ -47,6 +50,10 @@ export interface Plan {
   readonly shards: number;
   readonly pageMessages: number;
   readonly rollouts: number;
+  /** All the rollouts begin at once, on one node and in one shard. */
+  readonly crowded: boolean;
+  /** Of each machine. */
+  readonly memory: { readonly memoryMb: number; readonly swapMb: number };
   /** Most times are multiples of the heartbeat, so that a run of hours costs no more than one of minutes. */
   readonly settings: NodeSettings;
   readonly costs: Costs;
@@ -74,15 +81,22 @@ export function drawPlan(seed: number): Plan {
   // A kind that is listed again strikes more often.
   if (slow) episodes.push('worker-crash', 'worker-crash', 'worker-crash');
   if (dice.chance(0.25)) episodes.push('daemon-crash', 'daemon-crash', 'machine-crash');
+  const crowded = !slow && dice.chance(0.12);
+  if (crowded) episodes.push('rolling-restart', 'rolling-restart', 'daemon-crash');
+  const small = !crowded && dice.chance(0.4);
+  if (small && dice.chance(0.5)) episodes.push('memory-hog', 'memory-hog');
+  if (dice.chance(0.2)) episodes.push('operator-pause', 'operator-pause');
   return {
     seed,
-    nodes: dice.pick([1, 2, 2, 3, 3, 3, 4]),
-    shards: dice.integer(1, 3),
+    crowded,
+    memory: { memoryMb: small ? dice.pick([1024, 1280]) : 65_536, swapMb: dice.pick([0, 0, 300, 16_384]) },
+    nodes: crowded ? 1 : dice.pick(small ? [1, 1, 2] : [1, 2, 2, 3, 3, 3, 4]),
+    shards: crowded ? 1 : dice.integer(1, 3),
     pageMessages: dice.pick([2, 10, 1000]),
-    rollouts: dice.integer(3, 8),
+    rollouts: crowded ? 11 : dice.integer(3, 8),
     settings: {
       ...DEFAULT_SETTINGS,
-      sandboxesMax: dice.pick(slow ? [20] : [1, 2, 4, 20, 20]),
+      sandboxesMax: dice.pick(slow || crowded || small ? [20] : [1, 2, 4, 20, 20]),
       startingMax: dice.pick([1, 2, 64]),
       queueMax: dice.pick([1, 3, 100]),
       queueWaitMs: beats(3, 30),
@@ -92,6 +106,8 @@ export function drawPlan(seed: number): Plan {
       sweepMs: beats(5, 15),
       tickMs: beatMs,
       pressureMs: beatMs / 2,
+      growthMs: beats(1, 5),
+      prefetch: dice.chance(0.7),
       compactAfterEntries: dice.pick([2, 5, 1000]),
     },
     costs: {
@@ -113,7 +129,9 @@ export function drawPlan(seed: number): Plan {
     odds: Object.fromEntries(
       CALL_FAULTS.filter(() => dice.chance(callShare)).map((kind) => [
         kind,
-        dice.spread(0.01, kind === 'backend-failure' ? 0.05 : 0.12),
+        kind.startsWith('rest-call')
+          ? dice.between(0.1, 0.4)
+          : dice.spread(0.01, kind === 'backend-failure' ? 0.05 : 0.12),
       ]),
     ),
     skewMsMax: episodes.includes('clock-skew') ? dice.pick([beatMs, 2 * graceMs]) : 0,

@@ -1,3 +1,4 @@
+import { PRIORITIES, type SandboxOptions } from '../../actors/protocol/options.js';
 import type { Dice } from '../world/dice.js';
 
 const MOVE_KINDS = [
@@ -18,6 +19,13 @@ const MOVE_KINDS = [
   'branches',
   'overlap',
   'annotate',
+  'hungry',
+  'hungry',
+  'hungry',
+  'hungry',
+  'greedy',
+  'paused',
+  'paused-midway',
 ] as const;
 
 export interface Move {
@@ -26,6 +34,7 @@ export interface Move {
   readonly label: string;
   readonly runMs: number;
   readonly sizeBytes: number;
+  readonly memoryMb: number;
   /** The worker's pause before it, unless the step before was replayed. */
   readonly thinkMs: number;
 }
@@ -36,7 +45,10 @@ export interface Program {
   readonly moves: readonly Move[];
   readonly ending: 'stop' | 'stop-and-delete' | 'abandon';
   readonly secret: string;
-  readonly idleTimeoutMs: number;
+  readonly options: Pick<
+    SandboxOptions,
+    'idleTimeoutMs' | 'lifetimeMs' | 'priority' | 'pauseAfterMs' | 'pausedTimeoutMs'
+  >;
 }
 
 export function drawProgram(name: string, dice: Dice, beatMs: number, idleTimeoutMs: number): Program {
@@ -46,14 +58,23 @@ export function drawProgram(name: string, dice: Dice, beatMs: number, idleTimeou
     runMs: Math.round(dice.spread(0.005, 8) * beatMs),
     // Inline, a blob of one chunk, and a blob of two.
     sizeBytes: dice.pick([0, 100, 100, 100, 70_000, 70_000, 70_000, 530_000]),
+    memoryMb: dice.integer(50, 400),
     thinkMs: dice.spread(0.01, 6) * beatMs,
   }));
   const ending = dice.pick(['stop', 'stop', 'stop', 'stop', 'stop-and-delete', 'abandon'] as const);
+  const busyMs = moves.reduce((sum, { runMs, thinkMs }) => sum + 2 * runMs + thinkMs + 2 * beatMs, 0);
   return {
     name,
     moves,
     ending,
     secret: `secret-${dice.id()}`,
-    idleTimeoutMs: ending === 'abandon' ? dice.integer(20, 50) * beatMs : idleTimeoutMs,
+    options: {
+      idleTimeoutMs: ending === 'abandon' ? dice.integer(20, 50) * beatMs : idleTimeoutMs,
+      // Enough for its own work, and not for long pauses and holds as well.
+      lifetimeMs: dice.chance(0.25) ? Math.round(busyMs) + 10 * beatMs : null,
+      priority: dice.pick(PRIORITIES),
+      pauseAfterMs: dice.chance(0.2) ? dice.integer(1, 4) * beatMs : null,
+      pausedTimeoutMs: idleTimeoutMs,
+    },
   };
 }

@@ -68,7 +68,7 @@ export class Rollout {
       const box = await caller.client.sandbox({
         name,
         ifExists,
-        idleTimeoutMs: program.idleTimeoutMs,
+        ...program.options,
         labels: { ...JOB_LABELS, rollout: name },
         secrets: { TOKEN: program.secret },
       });

@@ -34,7 +34,9 @@ async function play(stage: Stage): Promise<void> {
   const dice = stage.world.dice('programs');
   const rollouts = Array.from({ length: plan.rollouts }, (_, at) => {
     const rollout = new Rollout(stage, drawProgram(`r${at + 1}`, dice, stage.beats(1), plan.idleTimeoutMs));
-    rollout.startWorker(dice.chance(0.3) ? stage.beats(2) : dice.between(0, 0.7 * plan.stormMs));
+    rollout.startWorker(
+      plan.crowded || dice.chance(0.3) ? stage.beats(2) : dice.between(0, 0.7 * plan.stormMs),
+    );
     // Two workers race to create it.
     if (dice.chance(0.1)) for (let twin = 0; twin < 2; twin++) rollout.startWorker(stage.beats(2));
     return rollout;

@@ -4,6 +4,8 @@ import type { Court } from '../judge/court.js';
 import { Facts } from '../judge/facts.js';
 import { JournalJudge } from '../judge/journals.js';
 import { MachineJudge } from '../judge/machines.js';
+import { Pressure } from '../judge/pressure.js';
+import { RestJudge } from '../judge/rest.js';
 import { Transcript } from '../judge/transcript.js';
 import { Verdict } from '../judge/verdict.js';
 import type { NodeSettings } from '../../actors/settings.js';
@@ -13,7 +15,7 @@ import { Store } from '../world/store.js';
 import { SimWorld } from '../world/world.js';
 import type { FaultKind, Plan } from './plan.js';
 
-const HARDWARE = { cpus: 8, memoryMb: 65_536, sandboxCpus: 0.05, sandboxMemoryMb: 64 };
+const HARDWARE = { cpus: 8, sandboxCpus: 0.05, sandboxMemoryMb: 64 };
 const STORE_BYTES = 2 ** 34;
 
 /** A small cluster with its judges, for a seeded run or a scripted race. */
@@ -25,6 +27,9 @@ export class Stage implements Court {
   readonly verdict = new Verdict(() => this.nowMs);
   readonly transcript = new Transcript(() => this.nowMs);
   readonly absences: Absences;
+  readonly machines: readonly Machine[];
+  readonly pressure: Pressure;
+  readonly rests = new RestJudge(this);
   readonly callers = new CallerJudge(this);
   readonly skewMsMax: number;
   readonly lagMsMax: number;
@@ -42,8 +47,10 @@ export class Stage implements Court {
     store.observer = new JournalJudge(this);
     const machines = Array.from(
       { length: plan.nodes },
-      (_, at) => new Machine(`n${at + 1}`, this.world, HARDWARE, ledger),
+      (_, at) => new Machine(`n${at + 1}`, this.world, { ...HARDWARE, ...plan.memory }, ledger),
     );
+    this.machines = machines;
+    this.pressure = new Pressure(machines, plan.settings);
     this.cluster = new Cluster(this.world, store, machines, plan.settings);
     this.absences = new Absences(this.cluster, plan.settings);
     // As systemd would.
@@ -86,6 +93,7 @@ export class Stage implements Court {
     const violated = (): boolean => this.verdict.violations.length > 0;
     const stop = (): boolean => {
       this.absences.update();
+      this.pressure.update(this.nowMs);
       return violated() || done();
     };
     return (await this.world.watching(() => this.world.scheduler.run(limitMs, stop))) && !violated();

@@ -70,7 +70,8 @@ export class CallerJudge {
   /** A reply that describes a sandbox may be stale, but never ahead of the journal. */
   described(caller: string, info: SandboxInfo): void {
     const attempt = this.court.facts.attempts.get(info.id);
-    const stored = ['creating', attempt?.ready && 'running', attempt?.ended?.reason];
+    const paused = this.court.rests.wasEverPaused(info.id) && 'paused';
+    const stored = ['creating', attempt?.ready && 'running', paused, attempt?.ended?.reason];
     if (attempt && stored.includes(info.status) && info.stepCount <= attempt.steps.length) return;
     this.court.verdict.violate(
       'journal-first',

@@ -1,7 +1,10 @@
 import type { NodeSettings } from '../../actors/settings.js';
+import type { Machine } from '../world/machine.js';
 import type { SimWorld } from '../world/world.js';
 import type { Absences } from './absences.js';
 import type { Facts } from './facts.js';
+import type { Pressure } from './pressure.js';
+import type { RestJudge } from './rest.js';
 import type { Transcript } from './transcript.js';
 import type { Verdict } from './verdict.js';
 
@@ -11,6 +14,9 @@ export interface Court {
   readonly settings: NodeSettings;
   readonly facts: Facts;
   readonly absences: Absences;
+  readonly machines: readonly Machine[];
+  readonly pressure: Pressure;
+  readonly rests: RestJudge;
   readonly verdict: Verdict;
   readonly transcript: Transcript;
   readonly nowMs: number;

@@ -11,6 +11,8 @@ export interface StepFacts {
   readonly label: string;
   readonly id: string;
   readonly background: boolean;
+  /** How it would end with room to spare, if it is a command. */
+  readonly endWithRoom: string | null;
   finished: StepFinished | null;
   begun: boolean;
   /** How it really ended in the guest. */
@@ -47,10 +49,16 @@ export class Attempt {
     return `${this.created.name}#${this.created.attempt}`;
   }
 
+  get busy(): boolean {
+    return this.steps.some((step) => !step.finished && !step.background);
+  }
+
   step(label: string): StepFacts | undefined {
     return this.steps.find((step) => step.label === label);
   }
 }
+
+type Permit = EndReason | 'superseded' | 'deleted' | 'paused';
 
 export class Facts {
   readonly attempts = new Map<string, Attempt>();
@@ -59,11 +67,11 @@ export class Facts {
   private readonly permits = new Set<string>();
 
   /** Somebody has asked for `what` to happen to the sandboxes of a name, or of a node. */
-  permit(subject: string, what: EndReason | 'superseded' | 'deleted'): void {
+  permit(subject: string, what: Permit): void {
     this.permits.add(`${subject} ${what}`);
   }
 
-  permitted(subject: string, what: EndReason | 'superseded' | 'deleted'): boolean {
+  permitted(subject: string, what: Permit): boolean {
     return this.permits.has(`${subject} ${what}`);
   }
 

@@ -16,6 +16,7 @@ import { EPOCH_MS } from '../world/process.js';
 import type { StoreObserver } from '../world/store.js';
 import type { Court } from './court.js';
 import { Attempt, labelOf } from './facts.js';
+import { endWithRoom } from './room.js';
 
 /** Callers whose names begin so attach, and hold no token. */
 export const OPERATOR = 'operator';
@@ -52,6 +53,7 @@ export class JournalJudge implements StoreObserver {
       attempt = facts.latest.get(key);
       if (!attempt) return verdict.violate('sound-journal', `${key} has ${event.type} but no attempt.`);
       transcript.note(writer, `stores ${attempt.title} ${describe(event)}`);
+      this.court.rests.stored(attempt, event, entry.atMs, event === entry.events[0]);
       this.apply(attempt, event);
     }
     if (!attempt) return;
@@ -131,7 +133,7 @@ export class JournalJudge implements StoreObserver {
     else if (event.type === 'step-accepted') this.accept(attempt, event);
     else if (event.type === 'step-finished') return this.finish(attempt, event);
     else if (event.type === 'ended') return this.end(attempt, event);
-    else return;
+    else if (event.type !== 'woken' && event.type !== 'hold-lifted') return;
     attempt.activeAtMs = nowMs;
     attempt.outageMsWhenActive = absences.outageMs(attempt.created.node);
   }
@@ -166,6 +168,7 @@ export class JournalJudge implements StoreObserver {
       label,
       id,
       background,
+      endWithRoom: endWithRoom(action, attempt.created.spec.memoryMb),
       finished: null,
       begun: false,
       realEnd: null,
@@ -188,6 +191,13 @@ export class JournalJudge implements StoreObserver {
     const excused = event.error?.blame === 'platform' && attempt.died;
     if (recorded !== real && !excused) {
       verdict.violate('true-result', `${what} is recorded with ${recorded}, but really had ${real}.`);
+    }
+    const signaled = recorded === 'signaled' && attempt.step(`signal step ${event.number}`);
+    if (step.endWithRoom && recorded !== step.endWithRoom && event.error?.blame !== 'platform' && !signaled) {
+      verdict.violate(
+        'same-result',
+        `${what} ends with ${recorded}, and with room to spare ${step.endWithRoom}.`,
+      );
     }
   }
 
@@ -212,11 +222,13 @@ export class JournalJudge implements StoreObserver {
     if (reason === 'lost') {
       return attempt.died || absences.overdueSince(node, attempt.createdAtMs - settings.graceMs - lagMsMax);
     }
+    // The judge of rests looks into these two.
+    if (reason === 'evicted' || (reason === 'expired' && this.court.rests.isPaused(attempt.created.id)))
+      return true;
     if (reason !== 'expired') return false;
     if (nowMs - attempt.createdAtMs >= spec.lifetimeMs - 2 * skewMsMax - lagMsMax) return true;
     const idleMs = nowMs - attempt.activeAtMs - (absences.outageMs(node) - attempt.outageMsWhenActive);
-    const busy = attempt.steps.some((step) => !step.finished && !step.background);
-    return !busy && idleMs >= spec.idleTimeoutMs - settings.graceMs - lagMsMax;
+    return !attempt.busy && idleMs >= spec.idleTimeoutMs - settings.graceMs - lagMsMax;
   }
 }
 
@@ -237,7 +249,9 @@ function describe(event: SandboxEvent): string {
       return `step ${event.number} finished: ${event.error?.code ?? summarize(event.result!)}`;
     case 'ended':
       return `ended: ${event.reason}`;
+    case 'reclaimed':
+      return `reclaimed ${event.what}: ${event.reason}`;
     default:
-      return event.type;
+      return 'reason' in event ? `${event.type}: ${event.reason}` : event.type;
   }
 }

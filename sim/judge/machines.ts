@@ -38,6 +38,7 @@ export class MachineJudge implements Ledger {
     }
     if (step.begun) verdict.violate('at-most-once', `"${label}" runs twice in ${box.id}.`);
     step.begun = true;
+    this.court.rests.began(box, number);
   }
 
   ended(box: Box, number: number, end: Kept | RollboxError): void {
@@ -56,6 +57,7 @@ export class MachineJudge implements Ledger {
 
   asked(box: Box, what: RestCall): void {
     this.note(box, `is asked to ${what}`);
+    this.court.rests.asked(box, what);
   }
 
   died(box: Box): void {

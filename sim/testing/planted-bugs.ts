@@ -9,12 +9,14 @@ import { Copy } from '../../actors/runtime/copy.js';
 import { Redactor } from '../../actors/runtime/redactor.js';
 import { StepTable } from '../../actors/sandbox/step-table.js';
 import { Directory } from '../../actors/server/directory.js';
+import { Reclaimer } from '../../actors/supervisor/reclaimer.js';
 import { Supervisor } from '../../actors/supervisor/supervisor.js';
 import type { Check } from '../judge/verdict.js';
 import { SimBackend } from '../world/backend.js';
 import { Box } from '../world/box.js';
 import { SimGuest } from '../world/guest.js';
 import { StoreServer } from '../world/journal.js';
+import { Run } from '../world/run.js';
 
 /* eslint-disable @typescript-eslint/no-explicit-any -- the patches reach into private members */
 type Patch = (self: any, original: (...given: any[]) => any, ...given: any[]) => unknown;
@@ -148,6 +150,45 @@ export const PLANTED_BUGS: Record<string, { caughtBy: Check; plant(): void }> = 
           return { kind: 'command', outcome: 'out-of-memory', exitCode: null, signal: 'SIGKILL', ...output };
         }),
       ),
+  },
+  'a time-out that runs on through a pause': {
+    caughtBy: 'same-result',
+    plant: () =>
+      patch(Run, 'start', (run, start) => {
+        const { box, work } = run;
+        if (work.timeoutMs)
+          box.machine.world.scheduler.after(work.timeoutMs, () => run.kill('timed-out'), box);
+        return start();
+      }),
+  },
+  'pauses and holds counted toward the lifetime': {
+    caughtBy: 'stopped-clocks',
+    plant: () =>
+      patch(SandboxActor, 'expire', (actor, expire, nowMs, outages) => {
+        const { state } = actor.copy;
+        if (state?.rest.stoppedMs > 0) actor.copy.state = { ...state, rest: { ...state.rest, stoppedMs: 0 } };
+        return expire(nowMs, outages);
+      }),
+  },
+  'reclaiming freezes': {
+    caughtBy: 'true-pause',
+    plant: () =>
+      patch(SimBackend, 'reclaim', async (backend, reclaim, id, what) => {
+        await backend.freeze(id);
+        return reclaim(id, what);
+      }),
+  },
+  'a failed freeze taken for done': {
+    caughtBy: 'true-pause',
+    plant: () => patch(SimBackend, 'freeze', (_backend, freeze, id) => freeze(id).catch(() => {})),
+  },
+  'free swap overlooked': {
+    caughtBy: 'just-reclaim',
+    plant: () => patch(Supervisor, 'report', (_supervisor, report) => ({ ...report(), swapFreeMb: 0 })),
+  },
+  'a hold that is never lifted': {
+    caughtBy: 'liveness',
+    plant: () => patch(Reclaimer, 'round', async () => {}),
   },
   'output stored unmasked': {
     caughtBy: 'secrecy',

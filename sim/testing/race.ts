@@ -26,6 +26,7 @@ export const PLAIN_COSTS: Costs = {
 export interface Setting {
   readonly nodes?: number;
   readonly pageMessages?: number;
+  readonly memory?: Plan['memory'];
   readonly settings?: Partial<NodeSettings>;
   readonly costs?: Partial<Costs>;
 }
@@ -33,11 +34,21 @@ export interface Setting {
 /** Plays a script on a cluster that has no fault but the script's own, under the same judges as a seed. */
 export async function race(
   t: Test,
-  { nodes = 1, pageMessages = 100, settings, costs }: Setting,
+  { nodes = 1, pageMessages = 100, memory = { memoryMb: 65_536, swapMb: 0 }, settings, costs }: Setting,
   script: (stage: Stage, worker: (name: string) => Client) => Promise<void>,
 ): Promise<void> {
   const plan: Plan = {
-    ...{ seed: 1, nodes, pageMessages, shards: 2, rollouts: 0, slow: false, skewMsMax: 0 },
+    ...{
+      seed: 1,
+      nodes,
+      pageMessages,
+      memory,
+      crowded: false,
+      shards: 2,
+      rollouts: 0,
+      slow: false,
+      skewMsMax: 0,
+    },
     ...{ stormMs: 0, episodes: [], episodeGapMs: 0, odds: {}, idleTimeoutMs: DAY_MS, retryForMs: 600_000 },
     settings: { ...DEFAULT_SETTINGS, graceMs: GRACE_MS, ...settings },
     costs: { ...PLAIN_COSTS, ...costs },
