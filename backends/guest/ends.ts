@@ -51,7 +51,7 @@ export function stalledError({ facts }: End): RollboxError {
   return failure(
     'stalled',
     `The command was killed after ${Math.round(facts.endedAtMs - facts.startedAtMs)} ms, for ` +
-      `${Math.round(facts.starvedMs)} ms of which the node kept it waiting for a core or for its stdin. ` +
+      `${Math.round(facts.starvedMs)} ms of which the node kept it waiting for a core, for memory or for its stdin. ` +
       'Do not score this rollout, and run fewer at once on the node.',
     { details: { starvedMs: facts.starvedMs } },
   );
@@ -129,6 +129,13 @@ export function errorOf(end: End, number: number, work: Work, spec: SandboxSpec)
     return failure(
       'internal',
       `Step ${number} could not be put under the sandbox's limits: ${causeOf(end).text}. Run rollbox doctor on the node.`,
+    );
+  }
+  // The guest is outside the sandbox's process limit, so only the node's own shortage stops it from forking.
+  if (end.failure === 'no-process' && end.errno === constants.errno.EAGAIN) {
+    return failure(
+      'internal',
+      `Step ${number} did not begin: the node is out of process ids. Do not score this rollout, and raise kernel.pid_max.`,
     );
   }
   if (!('path' in work)) {
