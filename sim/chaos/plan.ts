@@ -81,7 +81,7 @@ export function drawPlan(seed: number): Plan {
   // A kind that is listed again strikes more often.
   if (slow) episodes.push('worker-crash', 'worker-crash', 'worker-crash');
   if (dice.chance(0.25)) episodes.push('daemon-crash', 'daemon-crash', 'machine-crash');
-  const crowded = !slow && dice.chance(0.12);
+  const crowded = !slow && dice.chance(0.15);
   if (crowded) episodes.push('rolling-restart', 'rolling-restart', 'daemon-crash');
   const small = !crowded && dice.chance(0.4);
   if (small && dice.chance(0.5)) episodes.push('memory-hog', 'memory-hog');

@@ -1,11 +1,12 @@
-import type { Action } from '../../actors/protocol/actions.js';
+import { isBackground, type Action } from '../../actors/protocol/actions.js';
+import { DEFAULTS } from '../../actors/protocol/limits.js';
 import { interpret } from '../world/commands.js';
 
 /** How a command ends on a machine with room to spare that never pauses it. Null for a step that is no command. */
 export function endWithRoom(action: Action, memoryMb: number): string | null {
   if (!('command' in action) || typeof action.command !== 'string') return null;
   const script = interpret(action.command, { variables: {}, print() {}, count: () => 0 });
-  let leftMs = action.timeoutMs ?? Infinity;
+  let leftMs = action.timeoutMs ?? (isBackground(action) ? Infinity : DEFAULTS.timeoutMs);
   for (let step = script.next(); ; step = script.next()) {
     if (step.done) return `exited ${step.value}`;
     const need = step.value;
