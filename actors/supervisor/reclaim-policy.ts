@@ -20,6 +20,8 @@ export interface Memory {
   readonly swapFreeMb: number;
   /** What a step is expected to add, beside what its sandbox reads back from swap. */
   readonly growthMbMin: number;
+  /** Still held by sandboxes whose eviction is under way. */
+  readonly leavingMb?: number;
 }
 
 export interface Tenant {
@@ -121,8 +123,9 @@ export function planReclaim<T extends Tenant>(
   nowMs: number,
 ): Decision<T>[] {
   const reclaims = isUnderPressure(memory) ? reclaim(memory, tenants, nowMs) : [];
-  const { memoryAvailableMb, memoryHeadroomMb, swapFreeMb } = memory;
-  const desperate = memoryAvailableMb < EVICT_BELOW * memoryHeadroomMb && swapFreeMb < memoryHeadroomMb;
+  const { memoryAvailableMb, memoryHeadroomMb, swapFreeMb, leavingMb = 0 } = memory;
+  const desperate =
+    memoryAvailableMb + leavingMb < EVICT_BELOW * memoryHeadroomMb && swapFreeMb < memoryHeadroomMb;
   const evictions = desperate && reclaims.length === 0 ? evict(memory, tenants) : [];
   if (evictions.length > 0) return evictions;
   const lifts = lift(memory, tenants, nowMs);

@@ -1,5 +1,6 @@
 import type { RarePath } from '../ports/world.js';
 import type { SandboxEvent } from '../protocol/events.js';
+import type { SandboxActor } from '../runtime/actor.js';
 import type { Context } from '../runtime/context.js';
 
 import { within } from '../runtime/patience.js';
@@ -35,6 +36,9 @@ function eventsFor({ tenant, action, reason }: Decision<Measured>, state: Sandbo
 
 /** Measures, asks the policy, and journals what it decides. The actors then do it. */
 export class Reclaimer {
+  /** Victims that are not yet cleaned up, and their memory. A slow store or removal must not cost further ones. */
+  private readonly leaving = new Map<SandboxActor, number>();
+
   constructor(
     private readonly context: Context,
     private readonly supervisor: Supervisor,
@@ -49,9 +53,11 @@ export class Reclaimer {
 
   async round(): Promise<void> {
     const { context, supervisor } = this;
+    for (const actor of this.leaving.keys()) if (actor.cleaned) this.leaving.delete(actor);
     if (supervisor.held.size === 0 && !isUnderPressure(supervisor.report())) return;
     const tenants = await measureAll(supervisor.liveActors().filter((actor) => actor.guest));
-    const memory = { ...supervisor.report(), growthMbMin: context.settings.growthMbMin };
+    const leavingMb = [...this.leaving.values()].reduce((sum, sizeMb) => sum + sizeMb, 0);
+    const memory = { ...supervisor.report(), growthMbMin: context.settings.growthMbMin, leavingMb };
     // One whose shard is away can act on no decision, and must not keep the others from being relieved.
     const able = tenants.filter((tenant) => !tenant.actor.copy.writing || isWorking(tenant));
     const decisions = planReclaim(memory, able, context.clock.nowMs()).filter(
@@ -62,8 +68,10 @@ export class Reclaimer {
         const { actor } = decision.tenant;
         const path = PATHS[decision.action];
         if (path) context.reached(path);
-        if (decision.action === 'evict')
+        if (decision.action === 'evict') {
           context.logger.warn({ sandbox: actor.id }, `evicting: ${decision.reason}`);
+          this.leaving.set(actor, decision.tenant.use.memoryMb);
+        }
         const recorded = actor.commit((state) => eventsFor(decision, state));
         const done = recorded.then(() => actor.until(EFFECT_WAIT_MS, () => actor.settled));
         return within(context.clock, EFFECT_WAIT_MS, done);

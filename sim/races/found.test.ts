@@ -64,3 +64,19 @@ await t.test('a deposed leader does not get a caller told that its sandbox does 
     t.same(new Set(await codes), new Set(['no error']));
   }),
 );
+
+await t.test('a shortage during an outage of the store evicts no more sandboxes than it takes', (t) =>
+  race(t, { memory: { memoryMb: 2048, swapMb: 0 } }, async (stage, worker) => {
+    const { memory } = stage.machines[0];
+    for (const name of ['r1', 'r2', 'r3', 'r4']) {
+      await (await worker(`${name}.w1`).sandbox({ name })).exec(': a; keep 200');
+    }
+    await stage.pause(100);
+    stage.world.storeUp = false;
+    memory.occupy(memory.availableMb - 10);
+    await stage.pause(10_000);
+    stage.world.storeUp = true;
+    await stage.pause(10_000);
+    t.equal(stage.facts.live().length, 3);
+  }),
+);
