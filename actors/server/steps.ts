@@ -71,7 +71,7 @@ export const step: Handler<'step'> = async ({ context, directory, reclaimer }, p
       context.gauge.requireRoomFor('steps');
       const input = request.value ?? inputOf(request.action);
       if (input && !(input instanceof Uint8Array)) actor?.uploads.require(input);
-      const before = beforeStep(state, request.action, events.length > 1 ? null : reclaimer.shortage());
+      const before = beforeStep(state, request.action, events.length > 1 ? null : reclaimer.shortage(state));
       if (before.at(-1)?.type === 'held') context.reached('step-held');
       return [...before, ...events];
     });

@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import t from 'tap';
 import { accepted, created, given, ready } from '../testing/given.js';
 import { obstacleTo } from './admission.js';
-import { planReclaim } from './reclaim-policy.js';
+import { planReclaim, reasonToHold } from './reclaim-policy.js';
 
 const NOW_MS = 60_000;
 const held = { type: 'held', from: 1, reason: '' };
@@ -69,6 +69,27 @@ t.test('a restarted supervisor, which lists its sandboxes in another order, deci
     return plan(availableMb, swapMb, order).join() === plan(availableMb, swapMb, all).join();
   });
   t.doesNotThrow(() => fc.assert(property, { seed: 4 }));
+});
+
+t.test('a sandbox that was paged out waits its turn, unless all that is in swap would fit', async (t) => {
+  const hold = (memoryAvailableMb, swappedMb, ...history) => {
+    const memory = {
+      memoryAvailableMb,
+      memoryHeadroomMb: 100,
+      swapTotalMb: 1000,
+      swapFreeMb: 1000 - swappedMb,
+    };
+    return reasonToHold(memory, tenant('a', {}, history).state);
+  };
+  for (const event of [
+    { type: 'reclaimed', what: 'memory', reason: '' },
+    { type: 'paused', requestId: null, reason: '' },
+  ]) {
+    t.match(hold(400, 301, event), /400 MiB available.* 301 MiB in swap/);
+    t.equal(hold(400, 300, event), null);
+  }
+  t.equal(hold(400, 1000), null, 'another job in swap does not slow one that is resident');
+  t.match(hold(99, 0), /99 MiB available/);
 });
 
 t.test('admission goes by measured use, and allows for sandboxes that have not grown yet', async (t) => {

@@ -43,6 +43,21 @@ export function describeShortage(memory: Pick<Memory, 'memoryAvailableMb' | 'mem
   return `the node had ${memory.memoryAvailableMb} MiB available, for a headroom of ${memory.memoryHeadroomMb}`;
 }
 
+/**
+ * Why a new step of this sandbox should wait for `lift`, or null. After a page-out memory looks free, and a burst of
+ * steps that all read theirs back at once would thrash. So unless all that is in swap fits, those take turns.
+ */
+export function reasonToHold(
+  memory: Omit<Memory, 'growthMbMin'> & { readonly swapTotalMb: number },
+  { phase, rest }: SandboxState,
+): string | null {
+  const roomMb = memory.memoryAvailableMb - memory.memoryHeadroomMb;
+  if (roomMb < 0) return describeShortage(memory);
+  const swappedMb = memory.swapTotalMb - memory.swapFreeMb;
+  if ((phase !== 'paused' && !rest.reclaimed) || swappedMb <= roomMb) return null;
+  return `${describeShortage(memory)}, and ${swappedMb} MiB in swap to read back`;
+}
+
 export const isWorking = ({ state }: Tenant): boolean =>
   state.phase === 'running' && !state.rest.hold && isBusy(state);
 const isHeld = ({ state }: Tenant): boolean => state.phase === 'running' && state.rest.hold !== null;

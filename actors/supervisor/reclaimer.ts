@@ -7,13 +7,7 @@ import { within } from '../runtime/patience.js';
 import { evicted } from '../sandbox/endings.js';
 import type { SandboxState } from '../sandbox/state.js';
 import { measureAll, type Measured } from './measure.js';
-import {
-  describeShortage,
-  isUnderPressure,
-  isWorking,
-  planReclaim,
-  type Decision,
-} from './reclaim-policy.js';
+import { isUnderPressure, isWorking, planReclaim, reasonToHold, type Decision } from './reclaim-policy.js';
 import type { Supervisor } from './supervisor.js';
 
 /** How long a round waits for its decisions to take effect, so that the next measures what they gave. */
@@ -45,10 +39,9 @@ export class Reclaimer {
   ) {}
 
   /** Why a new step should wait, or null. While any is held the later ones queue behind it. */
-  shortage(): string | null {
-    const report = this.supervisor.report();
-    if (report.memoryAvailableMb < report.memoryHeadroomMb) return describeShortage(report);
-    return this.supervisor.held.size > 0 ? 'earlier steps were waiting for memory' : null;
+  shortage(state: SandboxState): string | null {
+    const reason = reasonToHold(this.supervisor.report(), state);
+    return reason ?? (this.supervisor.held.size > 0 ? 'earlier steps were waiting for memory' : null);
   }
 
   async round(): Promise<void> {
