@@ -23,7 +23,7 @@ export class TemporaryNode {
   env: NodeJS.ProcessEnv = {};
   private readonly ending = new AbortController();
   /** Aborted before the node is removed. Pass it to child processes. */
-  readonly signal = this.ending.signal;
+  readonly signal: AbortSignal = this.ending.signal;
   /** Work that was interrupted runs on for a moment, and must not start a node behind its removal. */
   private readonly inTurn = pLimit(1);
   private connected: Client | null = null;

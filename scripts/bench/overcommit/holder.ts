@@ -5,12 +5,16 @@ const TIMEOUT_MS = 300_000;
 
 // It fills its memory before it forks, so that the step that starts it does that work.
 const PROGRAM = `
-import os, random, sys, zlib
+import mmap, os, random, sys, zlib
 size_mb, seed = map(int, sys.argv[1:])
-data = bytearray(random.Random(seed).randbytes(1 << 20)) * size_mb
+data = mmap.mmap(-1, size_mb << 20, mmap.MAP_PRIVATE)
+block, checksum = random.Random(seed).randbytes(1 << 20), 0
+for _ in range(size_mb):
+    data.write(block)
+    checksum = zlib.crc32(block, checksum)
 os.mkfifo('/tmp/question')
 os.mkfifo('/tmp/answer')
-print(zlib.crc32(data), flush=True)
+print(checksum, flush=True)
 if os.fork():
     os._exit(0)
 os.close(1)

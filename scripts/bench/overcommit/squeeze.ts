@@ -8,13 +8,13 @@ import { requireRoom } from './gauges.js';
 import { askHolder, startHolder } from './holder.js';
 
 const OVERCOMMIT = 3;
-const TURNS = 2;
 /** The model's time for a turn, which differs between rollouts. */
 const THINK_MS_MAX = 2000;
 
 export interface SqueezeSizes {
   readonly squeezeMemory: number;
   readonly squeezeRollouts: number;
+  readonly squeezeTurns: number;
 }
 
 /** What a trainer would score. A platform error is a result too, and one that differs. */
@@ -25,6 +25,13 @@ function resultOf(step: Promise<CommandResult>): Promise<Result> {
     ({ outcome, exitCode, stdout, stderr }) => ({ outcome, exitCode, stdout, stderr }),
     (error: unknown) => (error instanceof RollboxError ? { error: error.code } : Promise.reject(error)),
   );
+}
+
+export interface Rollouts {
+  readonly count: number;
+  /** What each holds. */
+  readonly sizeMb: number;
+  readonly turns: number;
 }
 
 export interface Played {
@@ -39,8 +46,7 @@ export interface Played {
 export async function playRollouts(
   client: Client,
   job: string,
-  count: number,
-  sizeMb: number,
+  { count, sizeMb, turns }: Rollouts,
 ): Promise<Played> {
   const startMs = performance.now();
   const started = await Promise.all(
@@ -56,7 +62,7 @@ export async function playRollouts(
   const { used } = await client.usage((await client.status()).node, { limit: 0 });
   const results = await Promise.all(
     started.map(async ([box, steps], index) => {
-      for (let turn = 1; turn <= TURNS; turn++) {
+      for (let turn = 1; turn <= turns; turn++) {
         await sleep((THINK_MS_MAX * (index + 1)) / count);
         steps.push(await resultOf(askHolder(box, turn)));
       }
@@ -67,16 +73,17 @@ export async function playRollouts(
 }
 
 export async function measureSqueeze(node: TemporaryNode, sizes: SqueezeSizes): Promise<Report> {
-  const { squeezeMemory: memoryMb, squeezeRollouts: count } = sizes;
+  const { squeezeMemory: memoryMb, squeezeRollouts: count, squeezeTurns: turns } = sizes;
   const sizeMb = Math.ceil((OVERCOMMIT * memoryMb) / count);
+  const rollouts = { count, sizeMb, turns };
   const roomyMb = count * (sizeMb + 16) + 1024;
   requireRoom(node.folder, { memoryMb: roomyMb + 512, diskMb: roomyMb });
-  const roomy = await playRollouts(await node.renew({ memoryHeadroomMb: 256 }), 'roomy', count, sizeMb);
+  const roomy = await playRollouts(await node.renew({ memoryHeadroomMb: 256 }), 'roomy', rollouts);
   const failed = roomy.results.flat().find((result) => !('exitCode' in result) || result.exitCode !== 0);
   if (failed) throw new Error(`A rollout failed with room to spare: ${JSON.stringify(failed)}`);
 
   const client = await node.renew({ memoryMb, swapMb: roomyMb });
-  const tight = await playRollouts(client, 'tight', count, sizeMb);
+  const tight = await playRollouts(client, 'tight', rollouts);
   const { tally } = await client.usage((await client.status()).node, { limit: 0 });
   const same = tight.results.filter((results, at) => isDeepStrictEqual(results, roomy.results[at]));
   return {
