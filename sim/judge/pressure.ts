@@ -2,8 +2,8 @@ import type { NodeSettings } from '../../actors/settings.js';
 import { defaultHeadroomMb } from '../../actors/supervisor/admission.js';
 import type { Machine } from '../world/machine.js';
 
-/** Below two headrooms; below one; below a quarter, with little swap left. */
-export type Shortage = 'tight' | 'short' | 'desperate';
+/** Below two headrooms; below one, if all in swap came back; below one; below a quarter, with little swap left. */
+export type Shortage = 'tight' | 'oversold' | 'short' | 'desperate';
 
 export function headroomOf({ memory }: Machine, settings: NodeSettings): number {
   return settings.memoryHeadroomMb ?? defaultHeadroomMb(memory.totalMb);
@@ -24,9 +24,11 @@ export class Pressure {
     for (const key of this.present) this.lastAtMs.set(key, nowMs);
     this.present = [];
     for (const machine of this.machines) {
-      const { availableMb, swapFreeMb } = machine.memory;
+      const { availableMb, swapFreeMb, swapTotalMb } = machine.memory;
       const headroomMb = headroomOf(machine, this.settings);
       if (availableMb < 2 * headroomMb) this.present.push(`${machine.name} tight`);
+      if (availableMb - (swapTotalMb - swapFreeMb) < headroomMb)
+        this.present.push(`${machine.name} oversold`);
       if (availableMb < headroomMb) this.present.push(`${machine.name} short`);
       if (availableMb < headroomMb / 4 && swapFreeMb < headroomMb)
         this.present.push(`${machine.name} desperate`);

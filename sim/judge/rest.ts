@@ -132,7 +132,8 @@ export class RestJudge {
         rest.reclaimable = true;
         return this.requireShortage(attempt, rest, 'tight', 'is reclaimed from');
       case 'held':
-        if (!this.queuesBehindAnother(attempt, rest)) this.requireShortage(attempt, rest, 'short', 'is held');
+        if (!this.queuesBehindAnother(attempt, rest))
+          this.requireShortage(attempt, rest, rest.reclaimable ? 'oversold' : 'short', 'is held');
         rest.heldFrom = event.from;
         rest.holdStoredUntilMs = Infinity;
         return;
