@@ -81,14 +81,15 @@ await t.test('unmapped swap cache is free, and unwritten cache half so', async (
     { 'MemTotal:': 1000, 'MemAvailable:': 500, 'SwapTotal:': 200, 'SwapFree:': 90 },
     1024,
   );
+  const files = { meminfo, zoneinfo: '  cpu: 0\n    count: 512\n    high: 9\n  cpu: 1\n    count:    256\n' };
   const where = { version: 2, tops: eachController(() => top), own: eachController(() => folder) };
-  t.has(measureWithin(where, meminfo), {
+  t.has(measureWithin(where, files), {
     memoryTotalMb: 128,
     memoryAvailableMb: 53,
     swapTotalMb: 50,
     swapFreeMb: 20,
   });
-  t.has(measureWithin(null, meminfo), { memoryAvailableMb: 500, swapTotalMb: 200, swapFreeMb: 90 });
+  t.has(measureWithin(null, files), { memoryAvailableMb: 503, swapTotalMb: 200, swapFreeMb: 90 });
 });
 
 await t.test('measuring thousands lets other work run', async (t) => {

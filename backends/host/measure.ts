@@ -1,5 +1,5 @@
 // How much of the machine the node may use. The limits of the cgroups above its sandboxes count.
-import { existsSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { availableParallelism, cpus, loadavg } from 'node:os';
 import { join } from 'node:path';
 import type { Host, HostMeasure } from '../../actors/ports/backend.js';
@@ -35,13 +35,44 @@ export function cpuQuota(version: 1 | 2, folder: string, top: string): number {
   return Math.min(...quotas);
 }
 
-function machineRoom(meminfo: string): Room {
+/** The kernel's own accounts of the whole machine. */
+export interface MachineFiles {
+  readonly meminfo: string;
+  readonly zoneinfo: string;
+}
+
+function readMachineFiles(): MachineFiles {
+  const whole = (path: string): string => {
+    try {
+      return readFileSync(path, 'latin1');
+    } catch {
+      return '';
+    }
+  };
+  return { meminfo: read('/proc', 'meminfo'), zoneinfo: whole('/proc/zoneinfo') };
+}
+
+/**
+ * Freed pages wait on a list of each core's, where MemAvailable misses them. After a large reclaim that is hundreds
+ * of MiB for many seconds. Pages are taken to be 4 KiB; with larger ones this counts too little.
+ */
+function freeOnCores(zoneinfo: string): number {
+  let pages = 0;
+  for (const [, count] of zoneinfo.matchAll(/ count: +(\d+)/g)) pages += Number(count);
+  return pages * 4096;
+}
+
+function machineRoom({ meminfo, zoneinfo }: MachineFiles): Room {
   const of = (name: string): number => counter(meminfo, name) * 1024;
   const lists = of('Active\\(anon\\)') + of('Inactive\\(anon\\)');
   const loose = looseSwapCache(of('SwapCached'), lists, of('AnonPages') + of('Shmem'));
   return {
     total: of('MemTotal'),
-    available: of('MemAvailable') + loose - (1 - UNWRITTEN_SHARE) * (of('Dirty') + of('Writeback')),
+    available:
+      of('MemAvailable') +
+      freeOnCores(zoneinfo) +
+      loose -
+      (1 - UNWRITTEN_SHARE) * (of('Dirty') + of('Writeback')),
     swapTotal: of('SwapTotal'),
     swapFree: of('SwapFree'),
   };
@@ -67,11 +98,8 @@ function narrow(room: Room, version: 1 | 2, folder: string, machine: Room): Room
   };
 }
 
-export function measureWithin(
-  hierarchies: Hierarchies | null,
-  meminfo = read('/proc', 'meminfo'),
-): HostMeasure {
-  const machine = machineRoom(meminfo);
+export function measureWithin(hierarchies: Hierarchies | null, files = readMachineFiles()): HostMeasure {
+  const machine = machineRoom(files);
   let [room, cores] = [machine, availableParallelism()];
   if (hierarchies) {
     const { version, own, tops } = hierarchies;
