@@ -106,10 +106,9 @@ export const wake: Handler<'wake'> = async ({ directory }, project, request) => 
 
 export const drain: Handler<'drain'> = async ({ context, supervisor }, _project, request) => {
   const { membership } = supervisor;
-  if (membership.roll.draining !== request.drain) {
-    await membership.record({ type: 'draining', draining: request.drain });
-    supervisor.onRoom();
-  }
+  // Even if the roll says so already: the opposite request may be on its way to the store.
+  await membership.record({ type: 'draining', draining: request.drain });
+  supervisor.onRoom();
   if (request.drain && request.evict) {
     const emptied = supervisor.endAll(
       endings.evicted('its node was drained'),

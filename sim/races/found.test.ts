@@ -80,3 +80,19 @@ await t.test('a shortage during an outage of the store evicts no more sandboxes 
     t.equal(stage.facts.live().length, 3);
   }),
 );
+
+await t.test('undoing a drain that is not yet stored leaves the node open', (t) =>
+  race(t, {}, async (stage, worker) => {
+    const { cluster, world } = stage;
+    const operator = worker('operator');
+    world.storeUp = false;
+    const drained = operator.drain('n1');
+    await stage.pause(100);
+    const undone = operator.drain('n1', { undo: true });
+    await stage.pause(100);
+    world.storeUp = true;
+    await Promise.all([drained, undone]);
+    await stage.pause(5000);
+    t.equal(cluster.daemons.get(stage.machines[0]).node.report().state, 'serving');
+  }),
+);
