@@ -26,7 +26,7 @@ const noted = (file: string) => readFileSync(join(node.folder, file), 'utf8').tr
 t.test('a shell has a terminal that follows ours, and gets Ctrl-C', async (t) => {
   const { type, shows, ended } = await openShell('box');
   type('test -t 0 && echo size=$(stty size) $TERM\r');
-  await shows(/size=30 100 xterm/);
+  await shows(/size=30 100 xterm.*[#$] $/s);
 
   execFileSync('stty', ['-F', noted('tty'), 'rows', '41', 'cols', '123']);
   type('until [ "$(stty size)" = "41 123" ]; do sleep 0.05; done; echo resized=$?\r');
