@@ -119,7 +119,13 @@ await t.test('short reads make no consumer, and long ones leave none', async (t)
     [20, 0],
     [2000, 1],
   ]);
-  t.equal((await journal.scan(0, 0)).length, 2020);
+  const [scanned, beside] = await Promise.all([journal.scan(0, 0), journal.read(short, 0)]);
+  await connection.flush();
+  t.same(
+    [scanned.length, beside.length, created.getReceived()],
+    [2020, 20, 3],
+    'beside a scan, a short one does',
+  );
   t.equal((await manager.streams.info('ROLLBOX_SHARD_0')).state.consumer_count, 0);
 
   await appendAll(journal, long, Array(20).fill(Buffer.alloc(MiB / 2)), (await journal.last(long))!.sequence);

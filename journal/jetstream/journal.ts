@@ -29,6 +29,7 @@ function checked(sequence: number): number {
 }
 
 export function createJournal(api: JetStreamApi, shardCount: number): Journal {
+  let scans = 0;
   const streams = [
     NODES_STREAM,
     BLOBS_STREAM,
@@ -64,7 +65,8 @@ export function createJournal(api: JetStreamApi, shardCount: number): Journal {
       const last = await head(key, after);
       if (!last) return [];
       const range = { stream: journalStream(key), subject: last.subject, after, until: last.sequence };
-      const page = await readPage(api, { ...range, singlyMax: READ_SINGLY_MAX });
+      // Each single read would queue behind the pages of a scan, as when a recovering node is asked for a sandbox.
+      const page = await readPage(api, { ...range, singlyMax: scans > 0 ? 1 : READ_SINGLY_MAX });
       // "No message" is also the server's answer when it cannot read its files. Only a purge is a good reason.
       if (page.length === 0 && (await head(key, after))?.sequence === last.sequence) {
         throw failure('unavailable', `JetStream has messages for ${key} but did not give them.`);
@@ -74,7 +76,10 @@ export function createJournal(api: JetStreamApi, shardCount: number): Journal {
 
     async scan(shard, after) {
       const range = { stream: shardStream(shard), subject: null, after: checked(after), until: Infinity };
-      return (await readPage(api, { ...range, singlyMax: SCAN_SINGLY_MAX })).map(stored);
+      scans++;
+      return (await readPage(api, { ...range, singlyMax: SCAN_SINGLY_MAX }).finally(() => scans--)).map(
+        stored,
+      );
     },
 
     async purge(key, sequence) {
