@@ -91,6 +91,10 @@ export async function mainOnTemporaryNode(
         resolve();
       });
     }
+    process.on('uncaughtException', (error) => {
+      if (!process.exitCode) fail(error);
+      resolve();
+    });
   });
   const node = new TemporaryNode(store);
   const run = async (): Promise<void> => {
