@@ -169,7 +169,7 @@ export class Copy {
         return;
       }
       const due = isMarker(first) || first?.type === 'created' ? 0 : this.counter + 1;
-      assert(entry.counter === due, `its counter is ${entry.counter} where ${due} is due`);
+      if (entry.counter !== due) assert.fail(`its counter is ${entry.counter} where ${due} is due`);
       next = this.evolved(entry.events, entry.atMs);
     } catch (error) {
       throw unreadable(stored, error);

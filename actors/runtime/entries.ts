@@ -11,7 +11,7 @@ import { backOff, fromStore, persist } from './patience.js';
 /** Throws if the message is damaged, or from a later release. */
 export function decodeEntry<E>(stored: Stored): Entry<E> {
   const entry = decode(stored.data) as Entry<E> | null;
-  assert(entry?.format === JOURNAL_FORMAT, `its format is ${entry?.format}, not ${JOURNAL_FORMAT}`);
+  if (entry?.format !== JOURNAL_FORMAT) assert.fail(`its format is ${entry?.format}, not ${JOURNAL_FORMAT}`);
   assert(Array.isArray(entry.events), 'it has no events');
   return entry;
 }

@@ -47,5 +47,6 @@ export function evolveInfo(info: SandboxInfo, event: SandboxEvent, atMs: number)
 }
 
 export function hasLabels(info: SandboxInfo, labels: Labels): boolean {
-  return Object.entries(labels).every(([name, value]) => info.labels[name] === value);
+  for (const name in labels) if (info.labels[name] !== labels[name]) return false;
+  return true;
 }

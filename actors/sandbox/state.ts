@@ -72,9 +72,10 @@ function resultBytes(result: StepResult | null | undefined): number {
 /** Folds one event. Throws if it is unknown or cannot follow the state, which means a bad journal. */
 export function evolve(state: SandboxState | null, event: SandboxEvent, atMs: number): SandboxState {
   if (event.type === 'created') return begin(state, event, atMs);
-  assert(state, `"${event.type}" came before "created"`);
+  if (!state) assert.fail(`"${event.type}" came before "created"`);
   const phase = nextPhase(state.phase, event.type);
-  assert(phase, `"${event.type}" is unknown to this release, or cannot happen while ${state.phase}`);
+  if (!phase)
+    assert.fail(`"${event.type}" is unknown to this release, or cannot happen while ${state.phase}`);
   const info = evolveInfo(state.info, event, atMs);
   switch (event.type) {
     case 'ready':
@@ -99,7 +100,7 @@ export function evolve(state: SandboxState | null, event: SandboxEvent, atMs: nu
         ...state,
         info,
         positions: event.position ?? state.positions,
-        open: state.open.concat(event),
+        open: state.open.length === 0 ? [event] : [...state.open, event],
         busySinceMs: isBusy(state) ? state.busySinceMs : atMs,
         rest: state.rest.reclaimed ? { ...state.rest, reclaimed: null } : state.rest,
         activeAtMs: atMs,

@@ -31,7 +31,7 @@ export async function actHere({ context, supervisor }: Parts, request: Matching)
   const unlisted = supervisor.unlistedCount;
   const actors = supervisor
     .liveActors()
-    .filter(({ copy, live }) => live && projectOf(copy.key) === project && hasLabels(live.info, labels));
+    .filter(({ copy, live }) => live && hasLabels(live.info, labels) && projectOf(copy.key) === project);
   const due = ({ live }: SandboxActor): boolean =>
     live !== null && (decide(request, live).length > 0 || (verb === 'pause' && live.phase === 'creating'));
   const finished = (actor: SandboxActor): boolean => !actor.live || (!due(actor) && actor.settled);
