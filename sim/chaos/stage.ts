@@ -29,7 +29,7 @@ export class Stage implements Court {
   readonly absences: Absences;
   readonly machines: readonly Machine[];
   readonly pressure: Pressure;
-  readonly rests = new RestJudge(this);
+  readonly rests: RestJudge = new RestJudge(this);
   readonly callers = new CallerJudge(this);
   readonly skewMsMax: number;
   readonly lagMsMax: number;
