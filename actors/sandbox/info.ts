@@ -26,6 +26,27 @@ export function initialInfo(event: Created, atMs: number): SandboxInfo {
   };
 }
 
+/** Spelt out, because replay does this for every step and a spread is several times slower. */
+function withStepCount(info: SandboxInfo, stepCount: number): SandboxInfo {
+  return {
+    name: info.name,
+    id: info.id,
+    attempt: info.attempt,
+    status: info.status,
+    node: info.node,
+    backend: info.backend,
+    image: info.image,
+    cpus: info.cpus,
+    memoryMb: info.memoryMb,
+    labels: info.labels,
+    annotations: info.annotations,
+    stepCount,
+    createdAtMs: info.createdAtMs,
+    endedAtMs: info.endedAtMs,
+    error: info.error,
+  };
+}
+
 export function evolveInfo(info: SandboxInfo, event: SandboxEvent, atMs: number): SandboxInfo {
   switch (event.type) {
     case 'paused':
@@ -36,7 +57,7 @@ export function evolveInfo(info: SandboxInfo, event: SandboxEvent, atMs: number)
     case 'opened':
       return { ...info, labels: { ...info.labels, ...event.labels } };
     case 'step-accepted':
-      return { ...info, stepCount: event.number };
+      return withStepCount(info, event.number);
     case 'annotated':
       return { ...info, annotations: { ...info.annotations, ...event.values } };
     case 'ended':

@@ -35,7 +35,7 @@ export interface SandboxState {
   readonly rest: Rest;
 }
 
-const NONE: readonly never[] = Object.freeze([]);
+const NONE: readonly never[] = [];
 /** Charged for each event, beside its payloads. */
 const EVENT_BYTES = 256;
 
@@ -69,6 +69,27 @@ function resultBytes(result: StepResult | null | undefined): number {
   return result?.kind === 'data' ? sizeOf(result.data) : 0;
 }
 
+/** For the events of steps, which are nearly all of replay. A spread of this many fields is several times slower. */
+function copyOf(state: SandboxState): { -readonly [K in keyof SandboxState]: SandboxState[K] } {
+  return {
+    phase: state.phase,
+    info: state.info,
+    options: state.options,
+    spec: state.spec,
+    incarnation: state.incarnation,
+    creatorToken: state.creatorToken,
+    token: state.token,
+    replacedTokens: state.replacedTokens,
+    stepsBeforeToken: state.stepsBeforeToken,
+    positions: state.positions,
+    open: state.open,
+    activeAtMs: state.activeAtMs,
+    busySinceMs: state.busySinceMs,
+    storedBytes: state.storedBytes,
+    rest: state.rest,
+  };
+}
+
 /** Folds one event. Throws if it is unknown or cannot follow the state, which means a bad journal. */
 export function evolve(state: SandboxState | null, event: SandboxEvent, atMs: number): SandboxState {
   if (event.type === 'created') return begin(state, event, atMs);
@@ -96,26 +117,24 @@ export function evolve(state: SandboxState | null, event: SandboxEvent, atMs: nu
         'positions have a gap or a repeat',
       );
       const commandBytes = 'command' in event.action ? String(event.action.command).length : 0;
-      return {
-        ...state,
-        info,
-        positions: event.position ?? state.positions,
-        open: state.open.length === 0 ? [event] : [...state.open, event],
-        busySinceMs: isBusy(state) ? state.busySinceMs : atMs,
-        rest: state.rest.reclaimed ? { ...state.rest, reclaimed: null } : state.rest,
-        activeAtMs: atMs,
-        storedBytes: state.storedBytes + EVENT_BYTES + commandBytes + sizeOf(inputOf(event.action)),
-      };
+      const next = copyOf(state);
+      next.info = info;
+      next.positions = event.position ?? state.positions;
+      next.open = state.open.length === 0 ? [event] : [...state.open, event];
+      if (!isBusy(state)) next.busySinceMs = atMs;
+      if (state.rest.reclaimed) next.rest = { ...state.rest, reclaimed: null };
+      next.activeAtMs = atMs;
+      next.storedBytes += EVENT_BYTES + commandBytes + sizeOf(inputOf(event.action));
+      return next;
     }
     case 'step-finished': {
       const step = openStep(state, event.number);
       assert(step, 'a step finished that was not open');
-      return {
-        ...state,
-        open: state.open.length === 1 ? NONE : state.open.filter((other) => other !== step),
-        activeAtMs: isBackground(step.action) ? state.activeAtMs : atMs,
-        storedBytes: state.storedBytes + EVENT_BYTES + resultBytes(event.result),
-      };
+      const next = copyOf(state);
+      next.open = state.open.length === 1 ? NONE : state.open.filter((other) => other !== step);
+      if (!isBackground(step.action)) next.activeAtMs = atMs;
+      next.storedBytes += EVENT_BYTES + resultBytes(event.result);
+      return next;
     }
     case 'paused':
     case 'reclaimed':

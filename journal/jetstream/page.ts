@@ -32,10 +32,12 @@ function pull(api: JetStreamApi, stream: string, consumer: string, batch: number
         // a status has none.
         if (error || !reply) return finish();
         const words = reply.split('.');
-        const [sequence, count, , left] = words.slice(words.length === 9 ? 5 : 7).map(Number);
+        const at = words.length === 9 ? 5 : 7;
+        const sequence = Number(words[at]);
+        const count = Number(words[at + 1]);
         if (!sequence || count !== messages.length + 1) return finish();
         messages.push({ subject, sequence, data });
-        if (left === 0 || count === batch) finish();
+        if (words[at + 3] === '0' || count === batch) finish();
       },
     });
     const timer = setTimeout(finish, TIMEOUT_MS);

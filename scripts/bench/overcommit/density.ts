@@ -24,6 +24,9 @@ export interface Crowd {
   readonly baselineMb: number;
 }
 
+/** The daemon looks at a sandbox's memory counters 2 s after each command. That is the command's cost, not idleness. */
+const QUIET_MS = 5000;
+
 function processes({ home }: TemporaryNode): { daemon: number; server: number } {
   const [daemon, server] = [daemonPid(home), serverPid(homePaths(home).server)];
   if (!daemon || !server) throw new Error('The node has died.');
@@ -75,7 +78,7 @@ export async function measureDensity(node: TemporaryNode, crowd: Crowd, idleMs: 
   const { boxes, firstMs, lastMs, baselineMb } = crowd;
   const answers = await countAnswers(boxes);
   const { daemon } = processes(node);
-  await steadyAvailableMb();
+  await sleep(QUIET_MS);
   const [startMs, startCpuMs] = [performance.now(), cpuMs(daemon)];
   await sleep(idleMs);
   const idleShare = (cpuMs(daemon) - startCpuMs) / (performance.now() - startMs);
