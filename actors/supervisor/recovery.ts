@@ -18,6 +18,7 @@ export class Recovery {
   private readonly waiting = new Map<JournalKey, { ids: string[]; done: Promise<void> | null }>();
   /** Copies that a scan is filling. */
   private readonly scanned = new Map<JournalKey, Copy>();
+  private readonly scannedWhole = new Set<number | null>();
   private readonly known: ReadonlySet<string>;
 
   constructor(
@@ -66,7 +67,8 @@ export class Recovery {
     for (const key of keys)
       if (this.waiting.get(key)?.done === null) scanned.set(key, new Copy(context, key));
     try {
-      await within(context.clock, SCAN_MS_MAX, scanInto(context, shard, keys, scanned));
+      if (await within(context.clock, SCAN_MS_MAX, scanInto(context, shard, keys, scanned)))
+        this.scannedWhole.add(shard);
     } catch (err) {
       context.logger.warn({ err, shard }, 'could not scan a shard; replaying its journals one by one');
     }
@@ -91,7 +93,8 @@ export class Recovery {
   private async replay(key: JournalKey, ids: readonly string[]): Promise<void> {
     const copy = this.scanned.get(key) ?? new Copy(this.context, key);
     this.scanned.delete(key);
-    await persist(this.context, 'replay a sandbox', () => copy.catchUp());
+    const whole = copy.head > 0 && this.scannedWhole.has(shardOf(key));
+    if (!whole) await persist(this.context, 'replay a sandbox', () => copy.catchUp());
     for (const id of ids) await this.resume(copy, id);
   }
 }

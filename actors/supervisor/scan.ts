@@ -11,25 +11,25 @@ const MISSES_PER_HIT = 20;
 const MISSES_FREE = 10_000;
 
 /**
- * Feeds the shard's entries to `copies`, from the first entry of the first key on. It is only a head start: each copy
- * must still catch up by itself, and one that is taken out of the map is fed no more.
+ * Feeds the shard's entries to `copies`, from the first entry of the first key on. A copy that is taken out of the map
+ * is fed no more. True if the shard's end was reached; otherwise this is only a head start.
  */
 export async function scanInto(
   context: Context,
   shard: number,
   keys: JournalKey[],
   copies: Map<JournalKey, Copy>,
-): Promise<void> {
+): Promise<boolean> {
   const { journal } = context;
   const first = keys.length >= KEYS_MIN ? await fromStore(journal.next(keys[0] as JournalKey, 0)) : null;
-  if (!first) return;
+  if (!first) return false;
   context.reached('recovered-by-scan');
   let credit = MISSES_FREE;
   let reading = fromStore(journal.scan(shard, first.sequence - 1));
   for (;;) {
     const page = await reading;
     const last = page.at(-1);
-    if (!last) return;
+    if (!last) return true;
     reading = fromStore(journal.scan(shard, last.sequence));
     reading.catch(() => {}); // It is not awaited if the scan ends here.
     let hits = 0;
@@ -41,6 +41,6 @@ export async function scanInto(
     }
     credit += hits * MISSES_PER_HIT - (page.length - hits);
     // A page with nothing for us that is also short is the end of a shard that others keep writing to.
-    if (credit < 0 || (hits === 0 && page.length < KEYS_MIN * KEYS_MIN)) return;
+    if (credit < 0 || (hits === 0 && page.length < KEYS_MIN * KEYS_MIN)) return false;
   }
 }

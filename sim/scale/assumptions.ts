@@ -3,16 +3,16 @@ import type { Costs } from '../world/world.js';
 
 export const ASSUMPTIONS = {
   createMs: {
-    value: 20,
+    value: 15,
     what: 'ms to start one container',
-    basis: 'crun with seccomp and cgroups, measured on 2 cores',
+    basis: 'npm run bench, on 2 cores',
   },
   creationsPerSecondPerNode: {
-    value: 100,
+    value: 160,
     what: 'containers that one node starts a second',
-    basis: 'measured on 2 cores, and not scaled up for larger nodes',
+    basis: 'npm run bench, on 2 cores, and not scaled up for larger nodes',
   },
-  destroyMs: { value: 20, what: 'ms to remove one container', basis: 'a guess: as long as starting it' },
+  destroyMs: { value: 15, what: 'ms to remove one container', basis: 'a guess: as long as starting it' },
   roundTripMs: {
     value: 0.35,
     what: 'ms for a request and its reply, or for an append',
