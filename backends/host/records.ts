@@ -1,6 +1,6 @@
 // Small versioned JSON files in a node's home, which describe what is running and so last for one boot.
 import { readFileSync } from 'node:fs';
-import { readFile } from 'node:fs/promises';
+
 import { z } from 'zod';
 import { unlessMissing } from './tools.js';
 
@@ -22,7 +22,8 @@ const head = z.object({ format: z.int(), bootId: z.string() });
  * running. Throws for a newer format, whose sandboxes this release must leave alone.
  */
 export async function readRecord<S extends z.ZodType>(path: string, body: S): Promise<z.infer<S> | null> {
-  const text = await unlessMissing(readFile(path, 'utf8'));
+  // A new daemon reads one for each sandbox, and for so small a local file the thread pool costs more than the read.
+  const text = await unlessMissing((async () => readFileSync(path, 'utf8'))());
   let value: unknown;
   try {
     value = JSON.parse(text ?? '');

@@ -83,7 +83,8 @@ async function start(home: string, config: NodeConfig, timeoutMs: number): Promi
 function spawnDaemon(home: string, config: NodeConfig): ChildProcess {
   const stderr = openSync(homePaths(home).stderr, 'w', 0o600);
   const main = fileURLToPath(new URL('./main.js', import.meta.url));
-  const child = spawn(process.execPath, [main, home], {
+  // Replay allocates fast from the first moment, and the young generation would take seconds to grow to its size.
+  const child = spawn(process.execPath, ['--min-semi-space-size=16', main, home], {
     cwd: '/',
     detached: true,
     stdio: ['pipe', stderr, stderr],
