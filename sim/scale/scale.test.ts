@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
+import { ASSUMPTIONS } from './assumptions.js';
 import { runNode, sim } from '../testing/command.js';
 import { PLANTED_BUGS } from '../testing/planted-bugs.js';
 import { SCALE_UNIT, checkScenario, resized } from './scenario.js';
@@ -26,8 +27,9 @@ await t.test('a small cluster fills, takes a burst, loses nodes and workers, and
   t.ok(result.sandboxesAtPeak >= 2000);
   t.equal(result.samples.at(-1).sandboxes, 0);
   // These are virtual times, so they do not depend on the machine that runs the test.
+  const ceiling = 8 * ASSUMPTIONS.creationsPerSecondPerNode.value;
   t.ok(
-    result.burstPerSecond > 400 && result.burstPerSecond <= 800,
+    result.burstPerSecond > ceiling / 2 && result.burstPerSecond <= ceiling,
     'the burst is near what 8 nodes can start',
   );
   t.ok(Math.max(...result.sandboxesPerNode) < 1.2 * 250, 'the nodes are balanced');
