@@ -1,3 +1,4 @@
+import { Forks } from './cluster/forks.js';
 import { Indexer } from './cluster/indexer.js';
 import { Peers } from './cluster/peers.js';
 import { Placement } from './cluster/placement.js';
@@ -41,12 +42,12 @@ function contextFor(
   if (!ID_PATTERN.test(node) || node === ANY_NODE) {
     throw failure('invalid', `A node's id is 1 to 64 letters, digits, "-" or "_", and is not "${ANY_NODE}".`);
   }
-  const { bus, journal, blobs, catalog, backends, host, random, logger } = ports;
+  const { bus, journal, blobs, catalog, backends, images, host, random, logger } = ports;
   const clock = stoppable(ports.clock);
   const chosen = Object.entries(given).filter(([, value]) => value !== undefined);
   const settings = { ...DEFAULT_SETTINGS, ...Object.fromEntries(chosen) };
   return {
-    ...{ bus, journal, blobs, catalog, backends, host, random, logger, clock },
+    ...{ bus, journal, blobs, catalog, backends, images, host, random, logger, clock },
     reached: (path) => ports.reached(path),
     fatal: (error) => ports.fatal(error),
     stop: clock.stop,
@@ -74,6 +75,8 @@ export async function startNode(
   const retention = new Retention(context, peers, indexer);
   const placement = new Placement(context, supervisor, peers);
   const directory = new Directory(context, supervisor);
+  const forks = new Forks(context, supervisor, placement);
+  supervisor.raise = (...fork) => forks.raise(...fork);
   supervisor.onRoom = () => placement.pump();
 
   await supervisor.start();
@@ -85,6 +88,7 @@ export async function startNode(
     reclaimer,
     directory,
     placement,
+    forks,
     peers,
     watch,
     indexer,

@@ -10,6 +10,8 @@ export type { Sandbox } from './client/sandbox.js';
 export type * from './client/types.js';
 export type { Action, SignalName } from '../actors/protocol/actions.js';
 export type { Blame, ErrorCode, ErrorData } from '../actors/protocol/errors.js';
+export type { Parentage } from '../actors/protocol/events.js';
+export type { ImageInfo } from '../actors/protocol/images.js';
 export type { Labels } from '../actors/protocol/fields.js';
 export type {
   NodeInfo,

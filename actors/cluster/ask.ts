@@ -27,10 +27,19 @@ export interface Share {
   readonly remaining: number;
 }
 
+/** The end of one attempt, which a fork replaces or gives up. */
+export const dismissal = z.strictObject({
+  key: z.string(),
+  id: field.id,
+  why: z.enum(['restarted', 'fork-failed']),
+});
+export type Dismissal = z.infer<typeof dismissal>;
+
 /** What nodes ask of each other. */
 export interface PeerOperations {
   create: { request: Creation; reply: { outcome: CreationOutcome; report: NodeReport } };
   matching: { request: Matching; reply: Share };
+  dismiss: { request: Dismissal; reply: null };
 }
 
 /** Rejects with NoReply, or with the other node's refusal. */

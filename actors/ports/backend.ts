@@ -138,6 +138,13 @@ export interface Backend {
    * Without swap, 'memory' gives back no more than 'cache'.
    */
   reclaim(id: string, what: Reclaimable): Promise<number>;
+  /**
+   * Packs the writable layer as it is at one instant, adds it to the store, and gives the sandbox's image with that
+   * layer on top. The workload and the guest's clocks stand still for that instant. It is never called while the
+   * sandbox is frozen; if the daemon dies during the call, the next one calls `thaw`. A retryable error is tried again,
+   * and any other but `lost` is the step's end.
+   */
+  snapshot(id: string, image: ResolvedImage): Promise<ResolvedImage>;
   /** In the order of `ids`. Null for one that is not there. Thousands at once must not stall other work. */
   measure(ids: readonly string[]): Promise<(Use | null)[]>;
   /** The ids of everything that `destroy` would have work for. */

@@ -64,6 +64,10 @@ export const RARE_PATHS = [
   'memory-paged-out',
   'step-held',
   'sandbox-evicted',
+  'capture-redone',
+  'fork-resumed',
+  'fork-undone',
+  'child-orphaned',
 ] as const;
 export type RarePath = (typeof RARE_PATHS)[number];
 

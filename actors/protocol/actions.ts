@@ -1,6 +1,7 @@
 // What a step asks for. An action is recorded as the caller gave it, before defaults.
 import { z } from 'zod';
 import * as field from './fields.js';
+import { imageName } from './images.js';
 import { LIMITS } from './limits.js';
 
 const script = field.systemText(LIMITS.commandBytes);
@@ -75,6 +76,15 @@ export const action = z.discriminatedUnion('kind', [
   kind('list', { path: field.path }),
   /** Removes a file, or a folder with all that is in it. */
   kind('remove', { path: field.path }),
+  /** Packs the writable layer as one more layer. With `name`, the image is kept until that is removed. */
+  kind('snapshot', { name: imageName.nullish() }),
+  /** Starts `count` sandboxes from a snapshot, all or none. `labels` are laid over the parent's. */
+  kind('fork', {
+    count: z.int().min(1).max(LIMITS.children),
+    names: z.array(field.name).max(LIMITS.children).nullish(),
+    labels: field.labels.nullish(),
+    carry: z.enum(['files', 'memory']).nullish(),
+  }),
   /** `inputs` is a digest of the caller's inputs. The value travels beside the action, and is not compared. */
   kind('remember', { inputs: z.string().max(128).nullish() }),
 ]);
@@ -85,6 +95,11 @@ export type ActionOf<K extends Action['kind']> = Extract<Action, { kind: K }>;
 /** Background steps wait for nothing that the caller does, so they do not keep a sandbox from being idle. */
 export function isBackground(of: Pick<Action, 'kind'>): boolean {
   return of.kind === 'spawn' || of.kind === 'terminal';
+}
+
+/** Steps that the node performs on the sandbox, from outside. */
+export function isCapture(of: Action): of is ActionOf<'snapshot' | 'fork'> {
+  return of.kind === 'snapshot' || of.kind === 'fork';
 }
 
 /** The bytes that an action brings, if any. */

@@ -20,6 +20,10 @@ const CODES = {
   'file-error': ['workload', false],
   /** No process could be started, for a reason inside the sandbox: no shell, no such user, no free process. */
   'cannot-start': ['workload', false],
+  /** The sandbox was stopped because it was filling its node's disk. */
+  'disk-full': ['workload', false],
+  /** The sandbox's files cannot be packed as a layer. */
+  'cannot-snapshot': ['workload', false],
 
   evicted: ['platform', false],
   lost: ['platform', false],
@@ -30,6 +34,8 @@ const CODES = {
   stalled: ['platform', false],
   'layer-unreadable': ['platform', false],
   'start-failed': ['platform', false],
+  /** A child of a fork that could not be made whole. */
+  'fork-failed': ['platform', false],
   internal: ['platform', false],
   overloaded: ['platform', true],
   'store-full': ['platform', true],

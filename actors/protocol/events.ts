@@ -2,7 +2,7 @@
 import type { Action } from './actions.js';
 import type { ErrorData } from './errors.js';
 import type { Labels } from './fields.js';
-import type { SandboxOptions, SandboxSpec } from './options.js';
+import type { ResolvedImage, SandboxOptions, SandboxSpec } from './options.js';
 import type { StepEnd } from './results.js';
 
 export const JOURNAL_FORMAT = 1;
@@ -22,6 +22,18 @@ export interface Entry<E> {
 
 export type EndReason = 'stopped' | 'restarted' | 'expired' | 'evicted' | 'lost' | 'failed';
 
+/** The fork that made a sandbox. */
+export interface Parentage {
+  readonly name: string;
+  readonly id: string;
+  /** The number of the parent's `fork` step. */
+  readonly step: number;
+  /** Which of that step's children this is, from 0. */
+  readonly index: number;
+  /** Where the parent's journal has the step's acceptance. What follows it tells whether the fork became whole. */
+  readonly sequence: number;
+}
+
 export interface Created {
   readonly type: 'created';
   readonly name: string;
@@ -35,6 +47,7 @@ export interface Created {
   readonly spec: SandboxSpec;
   readonly labels: Labels;
   readonly secretNames: readonly string[];
+  readonly parent?: Parentage | null;
 }
 
 /** Another worker took over. The token before this one is refused from now on. */
@@ -61,6 +74,13 @@ export interface StepAccepted {
 export interface StepFinished extends StepEnd {
   readonly type: 'step-finished';
   readonly number: number;
+}
+
+/** The files of an open `snapshot` or `fork` step are in the layer store. */
+export interface Captured {
+  readonly type: 'captured';
+  readonly number: number;
+  readonly image: ResolvedImage;
 }
 
 /** Steps still open at this point end with it: `error` says how, or `outcome-unknown` if the sandbox is lost. */
@@ -91,6 +111,7 @@ export type SandboxEvent =
   | Opened
   | { readonly type: 'ready'; readonly incarnation: number }
   | StepAccepted
+  | Captured
   | StepFinished
   | { readonly type: 'annotated'; readonly values: Readonly<Record<string, unknown>> }
   | Ended;

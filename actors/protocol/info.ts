@@ -1,5 +1,5 @@
 import type { ErrorData } from './errors.js';
-import type { EndReason, Reclaimable } from './events.js';
+import type { EndReason, Parentage, Reclaimable } from './events.js';
 import type { Labels } from './fields.js';
 import type { BackendKind, Priority } from './options.js';
 
@@ -30,6 +30,8 @@ export interface SandboxInfo {
   readonly memoryMb: number;
   readonly labels: Labels;
   readonly annotations: Readonly<Record<string, unknown>>;
+  /** Set for the child of a fork. */
+  readonly parent?: Parentage | null;
   readonly stepCount: number;
   readonly createdAtMs: number;
   readonly endedAtMs: number | null;

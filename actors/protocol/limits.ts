@@ -24,6 +24,8 @@ export const LIMITS = {
   labels: 64,
   labelChars: 1024,
   layers: 128,
+  /** Children of one fork. */
+  children: 256,
   /** All the annotations of one sandbox, encoded. */
   annotationBytes: 64 * KiB,
   /** How deep values nest in annotations and in `remember`. */

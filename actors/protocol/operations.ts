@@ -27,6 +27,8 @@ export const FAULT_KINDS = ['lost', 'evicted', 'expired', 'superseded'] as const
 export const REQUESTS = {
   open: z.strictObject({
     name,
+    /** Opens this attempt as it is, as for the child of a fork: nothing is created, and no options are compared. */
+    id: id.nullish(),
     token: id,
     caller,
     ifExists: ifExists.nullish(),

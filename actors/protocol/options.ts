@@ -16,6 +16,7 @@ export const sandboxOptions = z.strictObject({
   layers: z.array(field.name).max(LIMITS.layers).nullish(),
   cpus: z.number().min(0.01).max(1024).nullish(),
   memoryMb: z.int().min(16).max(16_777_216).nullish(),
+  diskMb: z.int().min(8).max(16_777_216).nullish(),
   processesMax: z.int().min(8).max(1_000_000).nullish(),
   env: field.env.nullish(),
   shellInit: field.systemText(LIMITS.shellInitBytes).nullish(),
@@ -45,6 +46,8 @@ export interface SandboxSpec {
   readonly image: ResolvedImage;
   readonly cpus: number;
   readonly memoryMb: number;
+  /** Absent or null: only the node's disk bounds it. */
+  readonly diskMb?: number | null;
   readonly processesMax: number;
   /** Laid over the image's. */
   readonly env: Readonly<Record<string, string>>;

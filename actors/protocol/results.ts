@@ -33,9 +33,18 @@ export interface FileEntry {
   readonly mode: number;
 }
 
+export interface Child {
+  readonly name: string;
+  readonly id: string;
+}
+
 /** `data` is the content for `read`; for `list` (FileEntry[], sorted) and `remember` it is MessagePack. */
 export type StepResult =
-  CommandEnd<Payload> | { readonly kind: 'data'; readonly data: Payload } | { readonly kind: 'none' };
+  | CommandEnd<Payload>
+  | { readonly kind: 'data'; readonly data: Payload }
+  | { readonly kind: 'image'; readonly image: string }
+  | { readonly kind: 'children'; readonly children: readonly Child[] }
+  | { readonly kind: 'none' };
 
 /** Exactly one of the two is set. */
 export interface StepEnd {

@@ -1,12 +1,17 @@
 import type { Backend, Guest, Placement } from '../ports/backend.js';
 import { sleep } from '../ports/world.js';
+import { isCapture } from '../protocol/actions.js';
 import { hasCode, messageOf } from '../protocol/errors.js';
-import type { JournalEvent, Reclaimable, SandboxEvent } from '../protocol/events.js';
+import type { JournalEvent, Reclaimable, SandboxEvent, StepAccepted } from '../protocol/events.js';
+import type { ResolvedImage } from '../protocol/options.js';
 import { failedToStart, lost, type Ending } from '../sandbox/endings.js';
 import { dueEvent, type Outage } from '../sandbox/expiry.js';
-import type { SandboxState } from '../sandbox/state.js';
+import { awaitedCapture, mayCapture } from '../sandbox/fork.js';
+import { openStep, type SandboxState } from '../sandbox/state.js';
+import { capture } from './capture.js';
 import type { Context } from './context.js';
 import type { Copy, Listener } from './copy.js';
+import { endIfOrphaned } from './orphans.js';
 import { detach, persist } from './patience.js';
 import { Payloads } from './payloads.js';
 import { perform } from './perform.js';
@@ -22,6 +27,8 @@ export interface Parent {
   started(actor: SandboxActor): void;
   noted(actor: SandboxActor, events: readonly JournalEvent[]): void;
   gaveBack(what: Reclaimable, sizeMb: number): void;
+  /** Called once in each daemon for each open fork, when its files are in the store. */
+  raise(actor: SandboxActor, step: StepAccepted, image: ResolvedImage): void;
   /** The journal says that the sandbox has ended, and nothing is left of it here. */
   cleanedUp(actor: SandboxActor): Promise<void>;
 }
@@ -40,6 +47,8 @@ export class SandboxActor implements Listener {
   private touchedAtMs = 0;
   /** Steps up to this number have been passed to the guest. */
   private dispatched = 0;
+  /** Forks up to this number have been passed on. */
+  private raised = 0;
   /** A call to the backend is under way. They must not overlap. */
   private calling = false;
   /** Null while it is changing, or an earlier daemon may have left it either way. */
@@ -79,7 +88,12 @@ export class SandboxActor implements Listener {
     this.copy.listener = this;
     // A caller may have been waiting for a background process, which no event shows.
     if (recovered && state.open.length > 0) this.touch();
-    if (state.rest.everPaused) this.frozen = null;
+    if (awaitedCapture(state)) this.context.reached('capture-redone');
+    if (state.captures.length > 0) this.context.reached('fork-resumed');
+    if (state.rest.everPaused || awaitedCapture(state)) this.frozen = null;
+    const { parent, stepCount } = state.info;
+    if (parent && stepCount === 0)
+      detach(this.context, 'look for a parent', endIfOrphaned(this.context, this, parent));
     const connecting = state.phase === 'creating' ? this.boot(recovered) : this.adopt();
     this.call(
       'start',
@@ -102,10 +116,14 @@ export class SandboxActor implements Listener {
   }
 
   lose(cause: string): void {
+    detach(this.context, 'record a loss', this.endLost(cause));
+  }
+
+  async endLost(cause: string): Promise<void> {
     if (!this.live) return;
     this.context.reached('guest-lost');
     this.context.logger.warn({ sandbox: this.id, cause }, 'lost a sandbox');
-    detach(this.context, 'record a loss', this.end(lost(cause)));
+    await this.end(lost(cause));
   }
 
   /** Ends or pauses the sandbox if its time is up at `nowMs`. */
@@ -134,17 +152,29 @@ export class SandboxActor implements Listener {
     if (events.length > 0) this.parent.noted(this, events);
     const state = this.live;
     if (!state) this.guest = null;
-    if (!this.calling && !this.cleaned) this.callBackend(state);
     if (state?.phase === 'running' && this.guest && this.frozen === false) this.dispatch(state, this.guest);
+    if (!this.calling && !this.cleaned) this.callBackend(state);
+    if (state && state.captures.length > 0) this.raiseChildren(state);
     this.watchers?.tell(events);
     if (this.watchers?.empty) this.watchers = null;
   }
 
   private dispatch(state: SandboxState, guest: Guest): void {
+    const until = Math.min(state.rest.hold?.from ?? Infinity, awaitedCapture(state)?.number ?? Infinity);
     for (const step of state.open) {
-      if (step.number <= this.dispatched || step.number >= (state.rest.hold?.from ?? Infinity)) continue;
+      if (step.number <= this.dispatched || step.number >= until) continue;
       this.dispatched = step.number;
-      detach(this.context, 'record a step', perform(this.context, this, guest, step));
+      if (!isCapture(step.action))
+        detach(this.context, 'record a step', perform(this.context, this, guest, step));
+    }
+  }
+
+  /** Children need nothing more of their parent, so its being paused does not hold them up. */
+  private raiseChildren(state: SandboxState): void {
+    for (const { number, image } of state.captures) {
+      if (number <= this.raised) continue;
+      this.raised = number;
+      this.parent.raise(this, openStep(state, number) as StepAccepted, image);
     }
   }
 
@@ -155,6 +185,9 @@ export class SandboxActor implements Listener {
     // Waking reads its memory back, so a sandbox whose step is held stays frozen until the hold is lifted.
     const freeze = state.phase === 'paused' || (this.frozen === true && state.rest.hold !== null);
     if (freeze !== this.frozen) return this.call(freeze ? 'freeze' : 'thaw', this.setFrozen(freeze));
+    const step = awaitedCapture(state);
+    if (step && !freeze && mayCapture(state, step))
+      return this.call('snapshot', capture(this.context, this, step));
     const what = this.toReclaim;
     this.toReclaim = null;
     if (what)

@@ -10,6 +10,16 @@ import { Payloads } from './payloads.js';
 import { redactorFor } from './redactor.js';
 import { keepResult } from './results.js';
 
+export function endOfFailure(err: unknown, guest: Guest | null): StepEnd {
+  const data =
+    err instanceof RollboxError
+      ? err.toJSON()
+      : errorData('internal', `The node failed during this step: ${messageOf(err)}. Mask the rollout.`);
+  const message = redactorFor(guest?.secretValues ?? [])?.maskText(data.message) ?? data.message;
+  // The SDK must not take a recorded error for a refusal that it may retry.
+  return { error: { ...data, retryable: false, message } };
+}
+
 /** Has the guest run or join one open step, and records its end. */
 export async function perform(
   context: Context,
@@ -44,13 +54,7 @@ export async function perform(
     if (hasCode(err, 'lost')) return actor.lose(err.message.replace(/\.$/, ''));
     if (!(err instanceof RollboxError))
       context.logger.error({ err, sandbox: actor.id }, 'failed to run a step');
-    const data =
-      err instanceof RollboxError
-        ? err.toJSON()
-        : errorData('internal', `The node failed during this step: ${messageOf(err)}. Mask the rollout.`);
-    // The SDK must not take a recorded error for a refusal that it may retry.
-    const message = redactorFor(guest.secretValues)?.maskText(data.message) ?? data.message;
-    end = { error: { ...data, retryable: false, message } };
+    end = endOfFailure(err, guest);
   }
   await actor.copy.commit((now) => decideFinish(now, actor.id, step.number, end));
   if (end.result) actor.unrecordedBytes -= claimedBytes;

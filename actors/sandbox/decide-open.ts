@@ -4,8 +4,9 @@ import type { SandboxEvent } from '../protocol/events.js';
 import { labels } from '../protocol/fields.js';
 import { LIMITS } from '../protocol/limits.js';
 import type { Request } from '../protocol/operations.js';
-import { differences, diverged } from './difference.js';
-import { restarted, superseded } from './endings.js';
+import type { SandboxOptions } from '../protocol/options.js';
+import { differences, diverged, type Difference } from './difference.js';
+import { notFound, restarted, superseded } from './endings.js';
 import type { SandboxState } from './state.js';
 
 export interface OpenDecision {
@@ -27,10 +28,13 @@ function create(state: SandboxState | null): OpenDecision {
 }
 
 function decideUnconditionally(state: SandboxState | null, request: Request<'open'>): OpenDecision {
+  if (!state && request.id != null) throw notFound(request.name);
   if (!state) return create(null);
   if (state.replacedTokens.includes(request.token)) throw superseded(state);
+  if (request.id != null && request.id !== state.info.id) throw superseded(state);
   const { name, status } = state.info;
   const repeated = request.token === state.token;
+  if (request.id != null) return { events: repeated ? [] : takeOver(state, request), create: false };
 
   // An attempt that the platform ended before it was ready has no step to lose.
   if (state.phase === 'ended' && state.incarnation === 0 && state.info.error?.blame === 'platform') {
@@ -46,13 +50,27 @@ function decideUnconditionally(state: SandboxState | null, request: Request<'ope
     );
   }
 
-  const changed = differences(state.options, request.options ?? {});
+  const changed = changedOptions(state, request.options ?? {});
   if (changed.length > 0) {
     const advice = "Give the same options, or pass ifExists: 'restart' to begin again.";
     throw diverged(`the set-up of ${JSON.stringify(name)}`, changed, advice);
   }
+  return { events: takeOver(state, request), create: false };
+}
+
+/** Nobody gave a child's options, so only those that are given now must fit. */
+function changedOptions(state: SandboxState, options: SandboxOptions): Difference[] {
+  const given = ([name]: [string, unknown]): boolean => options[name as keyof SandboxOptions] != null;
+  const recorded = state.info.parent
+    ? Object.fromEntries(Object.entries(state.options).filter(given))
+    : state.options;
+  return differences(recorded, options);
+}
+
+function takeOver(state: SandboxState, request: Request<'open'>): SandboxEvent[] {
+  const { name } = state.info;
   // What has ended can only be read, so its readers need not fence each other.
-  if (state.phase === 'ended') return { events: [], create: false };
+  if (state.phase === 'ended') return [];
   if (state.replacedTokens.length >= LIMITS.workers) {
     throw failure(
       'quota',
@@ -67,7 +85,7 @@ function decideUnconditionally(state: SandboxState | null, request: Request<'ope
     labels: request.labels ?? {},
     secretNames: Object.keys(request.secrets ?? {}),
   };
-  return { events: [opened], create: false };
+  return [opened];
 }
 
 /** Throws the refusal. */

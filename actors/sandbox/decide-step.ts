@@ -1,12 +1,14 @@
 import { isBackground, type Action } from '../protocol/actions.js';
+import { check } from '../protocol/check.js';
 import { errorData, errorFrom, failure } from '../protocol/errors.js';
 import type { SandboxEvent, StepAccepted } from '../protocol/events.js';
-import { payloadSize } from '../protocol/fields.js';
+import { labels, payloadSize } from '../protocol/fields.js';
 import { LIMITS } from '../protocol/limits.js';
 import type { Request } from '../protocol/operations.js';
 import type { StepEnd } from '../protocol/results.js';
 import { differences, diverged } from './difference.js';
 import { notFound, superseded } from './endings.js';
+import { requireForkable } from './fork.js';
 import { openStep, type SandboxState } from './state.js';
 
 interface Addressed {
@@ -73,6 +75,10 @@ export function decideStep(state: SandboxState, request: Request<'step'>, bytesM
   requireRoom(state, action);
 
   const number = state.info.stepCount + 1;
+  if (action.kind === 'fork') {
+    requireForkable(state, number, action);
+    check(labels, { ...state.info.labels, ...action.labels }, "labels, with the parent's");
+  }
   const accepted: StepAccepted = {
     type: 'step-accepted',
     number,

@@ -1,7 +1,7 @@
 // Turns what a caller gave into what a backend is asked for.
 import assert from 'node:assert/strict';
 import type { Source, Work } from '../ports/backend.js';
-import { isBackground, type Action } from '../protocol/actions.js';
+import { isBackground, isCapture, type Action } from '../protocol/actions.js';
 import type { Payload } from '../protocol/fields.js';
 import { DEFAULTS, LIMITS } from '../protocol/limits.js';
 import type { ResolvedImage, SandboxOptions, SandboxSpec } from '../protocol/options.js';
@@ -14,6 +14,7 @@ export function specOf(options: SandboxOptions, image: ResolvedImage): SandboxSp
     image,
     cpus: options.cpus ?? DEFAULTS.cpus,
     memoryMb: options.memoryMb ?? DEFAULTS.memoryMb,
+    diskMb: options.diskMb ?? null,
     processesMax: options.processesMax ?? DEFAULTS.processesMax,
     env: options.env ?? NO_ENV,
     shellInit: options.shellInit ?? '',
@@ -58,6 +59,7 @@ function commandWork(action: CommandAction, source: (payload: Payload) => Source
 /** `roomBytes` is what is left of the sandbox's journal budget. */
 export function workOf(action: Action, source: (payload: Payload) => Source, roomBytes: number): Work {
   assert(action.kind !== 'remember', 'a remember is finished when it is accepted');
+  assert(!isCapture(action), 'the guest takes no part in a snapshot');
   switch (action.kind) {
     case 'exec':
     case 'shell':

@@ -15,6 +15,7 @@ export const sandboxMachine = createMachine({
     running: {
       on: {
         'step-accepted': 'running',
+        captured: 'running',
         'step-finished': 'running',
         opened: 'running',
         annotated: 'running',
@@ -30,6 +31,7 @@ export const sandboxMachine = createMachine({
         woken: 'running',
         // A command may end just before it is frozen.
         'step-finished': 'paused',
+        captured: 'paused',
         opened: 'paused',
         annotated: 'paused',
         paused: 'paused',

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { inputOf, isBackground } from '../protocol/actions.js';
-import type { Created, SandboxEvent, StepAccepted } from '../protocol/events.js';
+import type { Captured, Created, SandboxEvent, StepAccepted } from '../protocol/events.js';
 import type { Payload } from '../protocol/fields.js';
 import type { SandboxInfo } from '../protocol/info.js';
 import type { SandboxOptions, SandboxSpec } from '../protocol/options.js';
@@ -27,6 +27,8 @@ export interface SandboxState {
   readonly positions: number;
   /** Accepted and not finished, in order. The guest owes each of them an end. */
   readonly open: readonly StepAccepted[];
+  /** Of the open steps. */
+  readonly captures: readonly Captured[];
   readonly activeAtMs: number;
   /** When it last went from resting to running a step. */
   readonly busySinceMs: number;
@@ -54,6 +56,7 @@ function begin(before: SandboxState | null, event: Created, atMs: number): Sandb
     stepsBeforeToken: 0,
     positions: 0,
     open: NONE,
+    captures: NONE,
     activeAtMs: atMs,
     busySinceMs: atMs,
     storedBytes: 0,
@@ -83,6 +86,7 @@ function copyOf(state: SandboxState): { -readonly [K in keyof SandboxState]: San
     stepsBeforeToken: state.stepsBeforeToken,
     positions: state.positions,
     open: state.open,
+    captures: state.captures,
     activeAtMs: state.activeAtMs,
     busySinceMs: state.busySinceMs,
     storedBytes: state.storedBytes,
@@ -132,10 +136,15 @@ export function evolve(state: SandboxState | null, event: SandboxEvent, atMs: nu
       assert(step, 'a step finished that was not open');
       const next = copyOf(state);
       next.open = state.open.length === 1 ? NONE : state.open.filter((other) => other !== step);
+      if (state.captures.length > 0)
+        next.captures = state.captures.filter(({ number }) => number !== step.number);
       if (!isBackground(step.action)) next.activeAtMs = atMs;
       next.storedBytes += EVENT_BYTES + resultBytes(event.result);
       return next;
     }
+    case 'captured':
+      assert(openStep(state, event.number), 'files were captured for a step that was not open');
+      return { ...state, captures: [...state.captures, event] };
     case 'paused':
     case 'reclaimed':
     case 'held':
@@ -153,7 +162,7 @@ export function evolve(state: SandboxState | null, event: SandboxEvent, atMs: nu
     case 'annotated':
       return { ...state, info };
     case 'ended':
-      return { ...state, phase, info, open: NONE };
+      return { ...state, phase, info, open: NONE, captures: NONE };
   }
 }
 

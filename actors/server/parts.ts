@@ -1,3 +1,4 @@
+import type { Forks } from '../cluster/forks.js';
 import type { Indexer } from '../cluster/indexer.js';
 import type { Peers } from '../cluster/peers.js';
 import type { Placement } from '../cluster/placement.js';
@@ -16,6 +17,7 @@ export interface Parts {
   readonly reclaimer: Reclaimer;
   readonly directory: Directory;
   readonly placement: Placement;
+  readonly forks: Forks;
   readonly peers: Peers;
   readonly watch: Watch;
 

@@ -1,4 +1,4 @@
-import { matching, type PeerOperations } from '../cluster/ask.js';
+import { dismissal, matching, type PeerOperations } from '../cluster/ask.js';
 import type { BusMessage } from '../ports/bus.js';
 import { check } from '../protocol/check.js';
 import { decode, encode } from '../protocol/codec.js';
@@ -71,6 +71,8 @@ function handleCaller(parts: Parts, project: string, name: string, data: Uint8Ar
 async function handlePeer(parts: Parts, name: string, data: Uint8Array): Promise<unknown> {
   const operation = name as keyof PeerOperations;
   if (operation === 'matching') return actHere(parts, check(matching, bodyOf(data), operation));
+  if (operation === 'dismiss')
+    return parts.forks.dismiss(check(dismissal, bodyOf(data), operation)).then(() => null);
   if (operation !== 'create')
     throw failure('unsupported', `This node has no operation ${JSON.stringify(name)}.`);
   const outcome = await parts.supervisor.create(check(creation, bodyOf(data), operation));

@@ -34,6 +34,8 @@ export class Supervisor implements Parent {
   readonly held = new Set<SandboxActor>();
   /** Called when the node may have room again. */
   onRoom: () => void = () => {};
+  /** Makes the children of a fork whose files are captured, and records its end. */
+  raise: Parent['raise'] = () => {};
   /** The latest actor of each name, until it has cleaned up. */
   private readonly actors = new Map<JournalKey, SandboxActor>();
   private recovery: Recovery | null = null;
@@ -212,8 +214,10 @@ export class Supervisor implements Parent {
 
   private async admit(request: Creation, backend: Backend): Promise<CreationOutcome> {
     const { context } = this;
-    const { project, head, options, ...given } = request;
-    const image = await backend.resolve(options.image ?? DEFAULTS.image, options.layers ?? []);
+    const { project, head, options, fork, ...given } = request;
+    const spec =
+      fork?.spec ??
+      specOf(options, await backend.resolve(options.image ?? DEFAULTS.image, options.layers ?? []));
     const copy = new Copy(context, sandboxKey(project, request.name, context.journal.shardCount));
     if (head > 0) await copy.catchUp();
     if (copy.head !== head || (copy.state && copy.state.phase !== 'ended')) return 'raced';
@@ -222,8 +226,17 @@ export class Supervisor implements Parent {
     const id = context.random.id();
     if (!(await this.membership.record({ type: 'admitted', id, key: copy.key }))) return 'refused';
     const attempt = (copy.state?.info.attempt ?? 0) + 1;
-    const spec = specOf(options, image);
-    const created: Created = { type: 'created', ...given, id, attempt, node: context.node, options, spec };
+
+    const created: Created = {
+      type: 'created',
+      ...given,
+      id,
+      attempt,
+      node: context.node,
+      options,
+      spec,
+      ...(fork && { parent: fork.parent }),
+    };
     if (!(await copy.tryAppend([created]))) {
       await this.membership.record({ type: 'released', id });
       return 'raced';

@@ -127,6 +127,10 @@ export class ContainerBackend implements Backend {
     return this.#whileOpen(() => this.#overcommit.reclaim(id, what));
   }
 
+  snapshot(): Promise<ResolvedImage> {
+    return Promise.reject(failure('unsupported', 'This backend takes no snapshots.'));
+  }
+
   measure(ids: readonly string[]): Promise<(Use | null)[]> {
     return this.#overcommit.measure(ids, (id) => new SandboxCgroups(this.site.tree, id));
   }

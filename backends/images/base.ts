@@ -5,6 +5,7 @@ import { join, resolve } from 'node:path';
 import { DEFAULTS } from '../../actors/protocol/limits.js';
 import { runTool, withLock } from '../host/tools.js';
 import { hostAptOptions, hostDistribution, hostSources } from './apt-sources.js';
+import { packFolder } from './pack.js';
 import { addLayer, hasLayer, readImage, saveImage } from './store.js';
 
 /** On top of the essential packages and apt. All are in `main` on Debian and on Ubuntu. */
@@ -99,7 +100,7 @@ export async function ensureBaseImage({ store, onProgress = () => {} }: BuildOpt
       const [root, file] = [join(scratch, 'root'), join(scratch, 'layer.erofs')];
       await bootstrap(scratch, root, onProgress);
       onProgress('Base image: packing the layer');
-      await runTool('mkfs.erofs', ['--quiet', '-zlz4', file, root]);
+      await packFolder(root, file);
       const layers = [await addLayer(store, file)];
       await saveImage(store, { name: DEFAULTS.image, layers, ...SETTINGS, recipe: RECIPE });
     } finally {

@@ -8,6 +8,7 @@ import { sha256 } from '../../actors/protocol/codec.js';
 import { messageOf } from '../../actors/protocol/errors.js';
 import { openContainerBackend } from '../../backends/container/index.js';
 import { addSwap } from '../../backends/host/swap.js';
+import { openImages } from '../../backends/images/port.js';
 import { openCatalog } from '../../journal/catalog/index.js';
 import { connectStore } from '../../journal/index.js';
 import { ensureServer, stopServer, superviseServer } from '../../journal/server/index.js';
@@ -81,6 +82,7 @@ class Daemon {
       blobs,
       catalog: openCatalog(paths.catalog, clusterId),
       backends: [backend],
+      images: openImages({ store: layerStoreOf(home, config) }),
       host: backend.host,
       fatal: (error: Error) => this.die(error),
     };

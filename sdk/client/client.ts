@@ -79,7 +79,13 @@ export class Client {
   /** A handle on a sandbox as it is now: no fast-forward, and no fencing. */
   async attach(name: string, options?: WaitOptions): Promise<Sandbox> {
     const { sandbox } = await this.#ask('find', { name }, onlySignal(options, 'attach'), 'attach');
-    return new Sandbox(this.#link, this.#transfers, { sandbox, token: null, resumed: true, named: true });
+    return new Sandbox(this.#link, this.#transfers, {
+      sandbox,
+      token: null,
+      resumed: true,
+      named: true,
+      secrets: null,
+    });
   }
 
   /** Lays `values` over the sandbox's annotations, also after it has ended. */

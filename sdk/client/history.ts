@@ -30,7 +30,8 @@ async function readableStep(
   } else if (result?.kind === 'data') {
     const shown = payloadSize(result.data) <= FILE_BYTES_SHOWN;
     value = shown ? await fetchPayload(channel, result.data, signal) : result.data;
-  }
+  } else if (result?.kind === 'image') value = result.image;
+  else if (result?.kind === 'children') value = result.children;
   return {
     number,
     id: key ?? position ?? number,

@@ -1,7 +1,7 @@
 // Opening a sandbox: one token for the whole effort, so that a lost reply makes no second sandbox and fences nobody.
 import { check } from '../../actors/protocol/check.js';
 import { RollboxError } from '../../actors/protocol/errors.js';
-import { REQUESTS, type Request } from '../../actors/protocol/operations.js';
+import { REQUESTS, type Replies, type Request } from '../../actors/protocol/operations.js';
 import { sandboxOptions } from '../../actors/protocol/options.js';
 import { ANY_NODE } from '../../actors/protocol/subjects.js';
 import { abandonable } from './abort.js';
@@ -69,16 +69,26 @@ export class Opener {
   }
 
   async #untilOpen(fields: Request<'open'>, named: boolean, signal: AbortSignal | null): Promise<Opening> {
-    const request = { ...fields, waitMs: OPEN_WAIT_MS, seen: '' };
-    const route: Route = { target: ANY_NODE };
-    for (const poll = new Poll(this.#link, OPEN_WAIT_MS, OPEN_WAIT_MS); ;) {
-      const reply = await this.#link.ask('open', request, { route, signal });
-      if (reply.status === 'open') {
-        return { sandbox: reply.sandbox, token: request.token, resumed: reply.resumed, named };
-      }
-      if (reply.node === route.target) await poll.again();
-      route.target = reply.node;
-      request.seen = reply.seen ?? request.seen;
-    }
+    const { sandbox, resumed } = await untilOpen(this.#link, fields, signal);
+    return { sandbox, token: fields.token, resumed, named, secrets: fields.secrets ?? null };
+  }
+}
+
+/** `beforeTakeover` may throw, and then the sandbox's present worker keeps it. */
+export async function untilOpen(
+  link: Link,
+  fields: Request<'open'>,
+  signal: AbortSignal | null,
+  beforeTakeover?: () => Promise<unknown>,
+): Promise<Extract<Replies['open'], { status: 'open' }>> {
+  const request = { ...fields, waitMs: OPEN_WAIT_MS, seen: '' };
+  const route: Route = { target: ANY_NODE };
+  for (const poll = new Poll(link, OPEN_WAIT_MS, OPEN_WAIT_MS); ;) {
+    const reply = await link.ask('open', request, { route, signal });
+    if (reply.status === 'open') return reply;
+    if (reply.seen && beforeTakeover) await beforeTakeover();
+    if (reply.node === route.target) await poll.again();
+    route.target = reply.node;
+    request.seen = reply.seen ?? request.seen;
   }
 }

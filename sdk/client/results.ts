@@ -15,7 +15,10 @@ export function throwIfFailed(end: StepEnd): void {
   if (end.error) throw errorFrom(end.error);
 }
 
-function resultOf<K extends StepResult['kind']>(end: StepEnd, kind: K): Extract<StepResult, { kind: K }> {
+export function resultOf<K extends StepResult['kind']>(
+  end: StepEnd,
+  kind: K,
+): Extract<StepResult, { kind: K }> {
   throwIfFailed(end);
   if (end.result?.kind === kind) return end.result as Extract<StepResult, { kind: K }>;
   throw failure('invalid', `That step gave no ${kind} result. Check its number against history().`);

@@ -6,20 +6,24 @@ import type { SandboxInfo, SandboxStatus } from '../../actors/protocol/info.js';
 import { abandonable } from './abort.js';
 import { bytesOf, checkFunction, onlySignal, takeSignal } from './arguments.js';
 import { Files, type Transfers } from './files.js';
+import { fork } from './fork.js';
 import type { Link } from './link.js';
 import { readOutput } from './output.js';
 import { outgoing } from './payloads.js';
 import { Process, Terminal } from './process.js';
 import { remember } from './remember.js';
 import { askUntilSettled } from './rest.js';
-import { commandResult } from './results.js';
+import { commandResult, resultOf } from './results.js';
 import { planStep, Steps, type Plan } from './steps.js';
 import type {
   Command,
   CommandResult,
   ExecOptions,
+  ForkOptions,
   RememberOptions,
+  Secrets,
   ShellOptions,
+  SnapshotOptions,
   SpawnOptions,
   StepOptions,
   TerminalOptions,
@@ -34,6 +38,8 @@ export interface Opening {
   readonly token: string | null;
   readonly resumed: boolean;
   readonly named: boolean;
+  /** For its children. */
+  readonly secrets: Secrets | null;
 }
 
 function planCommand(kind: 'exec' | 'shell' | 'spawn', command: Command, options?: SpawnOptions): Plan {
@@ -55,11 +61,12 @@ export class Sandbox {
   readonly #steps: Steps;
   readonly #transfers: Transfers | null;
   readonly #named: boolean;
+  readonly #secrets: Secrets | null;
   #files: Files | null = null;
   #rememberedKeys: Set<string> | null = null;
 
   /** @internal */
-  constructor(link: Link, transfers: Transfers | null, { sandbox, token, resumed, named }: Opening) {
+  constructor(link: Link, transfers: Transfers | null, { sandbox, token, resumed, named, secrets }: Opening) {
     this.name = sandbox.name;
     this.id = sandbox.id;
     this.attempt = sandbox.attempt;
@@ -68,6 +75,7 @@ export class Sandbox {
     this.#steps = new Steps(link, sandbox, token);
     this.#transfers = transfers;
     this.#named = named;
+    this.#secrets = secrets;
   }
 
   /** Where it runs, or ran. */
@@ -116,6 +124,18 @@ export class Sandbox {
   /** Kills every process of the sandbox, the persistent shell too. Its files stay. */
   async killProcesses(options?: StepOptions): Promise<void> {
     return this.#steps.perform(planStep('killProcesses', { kind: 'kill-all' }, options));
+  }
+
+  /** Packs its files, as they are at one instant, into an image. Gives a name to pass as `image`, on any node. */
+  async snapshot(options?: SnapshotOptions): Promise<string> {
+    const plan = planStep('snapshot', { kind: 'snapshot' }, options);
+    return this.#steps.complete(plan, (end) => resultOf(end, 'image').image);
+  }
+
+  /** Starts `count` sandboxes with its files and settings, all or none. A resumed worker gets the same ones. */
+  async fork(count: number, options?: ForkOptions): Promise<Sandbox[]> {
+    const children = await fork(this.#steps, { named: this.#named, secrets: this.#secrets }, count, options);
+    return children.map((child) => new Sandbox(this.#steps.link, this.#transfers, child));
   }
 
   /** Freezes it, pages it out and stops its clocks, a running command's too. Any later step wakes it. Not a step. */

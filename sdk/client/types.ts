@@ -31,7 +31,23 @@ export interface OpenOptions extends Omit<SandboxOptions, 'layers'>, WaitOptions
   readonly ifExists?: IfExists | null;
   readonly layers?: readonly string[] | null;
   readonly labels?: Labels | null;
-  readonly secrets?: Readonly<Record<string, string>> | null;
+  readonly secrets?: Secrets | null;
+}
+
+export type Secrets = Readonly<Record<string, string>>;
+
+export interface SnapshotOptions extends StepOptions {
+  /** Also saves the image under this name, which keeps it from being collected. */
+  readonly name?: string | null;
+}
+
+export interface ForkOptions extends StepOptions {
+  /** One for each child. Default: the parent's name, then `/fork-STEP.INDEX`. */
+  readonly names?: readonly string[] | null;
+  /** Laid over the parent's. */
+  readonly labels?: Labels | null;
+  /** Default: 'files'. */
+  readonly carry?: 'files' | 'memory' | null;
 }
 
 interface Bounds {
@@ -117,7 +133,8 @@ export interface HistoryStep {
   readonly finishedAtMs: number | null;
   /** Set for a command, a background process or a terminal that has a result. */
   readonly result: CommandResult | null;
-  /** What a `read` (bytes), a `list` or a `remember` gave. A large file is shown as `{ blob, sizeBytes }`. */
+  /** What a `read` (bytes), a `list` or a `remember` gave, a snapshot's image, or a fork's children.
+   * A large file is shown as `{ blob, sizeBytes }`. */
   readonly value: Uint8Array | readonly FileEntry[] | NonNullable<unknown> | null;
   readonly error: ErrorData | null;
 }

@@ -81,7 +81,7 @@ class Reader implements Journals {
   }
 
   private async answerOf(key: string, sandboxId: string, result: StepResult): Promise<string | null> {
-    if (result.kind === 'none') return DONE;
+    if (result.kind !== 'data' && result.kind !== 'command') return DONE;
     const bytes = await this.bytesOf(key, sandboxId, result.kind === 'data' ? result.data : result.stdout);
     if (!bytes) return null;
     return result.kind === 'data' ? String(decode(bytes)) : commandAnswer(result, bytes);

@@ -97,6 +97,10 @@ export class SimBackend implements Backend {
     return this.rest(id, 'reclaim', (box) => this.machine.memory.reclaim(box, what));
   }
 
+  snapshot(): Promise<ResolvedImage> {
+    return Promise.reject(failure('unsupported', 'This backend takes no snapshots.'));
+  }
+
   measure(ids: readonly string[]): Promise<(Use | null)[]> {
     const { world, boxes } = this.machine;
     return this.call(null, world.costs.guestHopMs, () =>

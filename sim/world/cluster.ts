@@ -60,6 +60,7 @@ export class Cluster {
       bus: this.broker.connect(process, NODE_INBOX_PREFIX),
       catalog: machine.catalog,
       backends: [new SimBackend(machine, process)],
+      images: null as never,
       host: machine,
       fatal: (error: Error): void => {
         if (!process.alive) return;
