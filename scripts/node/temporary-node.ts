@@ -17,8 +17,8 @@ const ALL = { recursive: true, force: true, maxRetries: 10 };
 
 export class TemporaryNode {
   /** A scratch folder, which holds the home. */
-  readonly folder = mkdtempSync(join(tmpdir(), 'rollbox-'));
-  readonly home = join(this.folder, 'home');
+  readonly folder: string;
+  readonly home: string;
   /** The environment in which a child process finds this node. */
   env: NodeJS.ProcessEnv = {};
   private readonly ending = new AbortController();
@@ -27,8 +27,15 @@ export class TemporaryNode {
   /** Work that was interrupted runs on for a moment, and must not start a node behind its removal. */
   private readonly inTurn = pLimit(1);
   private connected: Client | null = null;
+  private readonly releases: (() => Promise<unknown>)[] = [];
 
-  constructor(readonly store: string) {}
+  constructor(
+    readonly store: string,
+    parentFolder = tmpdir(),
+  ) {
+    this.folder = mkdtempSync(join(parentFolder, 'rollbox-'));
+    this.home = join(this.folder, 'home');
+  }
 
   get client(): Client {
     if (!this.connected) throw new Error('The temporary node is not up.');
@@ -62,9 +69,30 @@ export class TemporaryNode {
     });
   }
 
+  /** Makes something that must not outlive the node, such as a mount. A removal waits for `make` to end. */
+  hold<T>(make: () => Promise<T>, release?: (made: T) => Promise<unknown>): Promise<T> {
+    return this.inTurn(async () => {
+      this.signal.throwIfAborted();
+      const made = await make();
+      if (release) this.releases.push(() => release(made));
+      return made;
+    });
+  }
+
+  /** Releases all that is held, the newest first. One failure does not keep the rest. */
+  release(): Promise<void> {
+    return this.inTurn(async () => {
+      const errors: unknown[] = [];
+      for (const release of this.releases.splice(0).reverse()) {
+        await release().catch((error: unknown) => errors.push(error));
+      }
+      if (errors.length > 0) throw errors[0];
+    });
+  }
+
   async remove(): Promise<void> {
     this.ending.abort();
-    await this.clear();
+    await this.clear().finally(() => this.release());
     rmSync(this.folder, ALL);
   }
 }
