@@ -1,15 +1,13 @@
 // Rollbox against Podman, on one machine in one run.
-import { execFile } from 'node:child_process';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { fileURLToPath } from 'node:url';
-import { promisify } from 'node:util';
 import { DEFAULTS } from '../../actors/protocol/limits.js';
 import { layerPath, resolveImage } from '../../backends/images/store.js';
 import type { Client, Sandbox } from '../../sdk/index.js';
 import { say, table } from '../cli/print.js';
 import type { TemporaryNode } from '../node/temporary-node.js';
 import { inBurst, oneByOne, type Figures, type Latency, type Sizes } from './samples.js';
+import { runPodmanScript } from './scratch-podman.js';
 
 /** How many times faster than Podman each must be. */
 const TARGETS = { create: 5, exec: 15, burst: 4 };
@@ -41,14 +39,8 @@ async function measureRollbox(client: Client, sizes: Sizes): Promise<Figures> {
 async function measurePodman({ folder, store, signal }: TemporaryNode, sizes: Sizes): Promise<Figures> {
   const [layer, ...more] = (await resolveImage(store, DEFAULTS.image, [])).layers;
   if (!layer || more.length > 0) throw new Error('The benchmark needs a base image of one layer.');
-  const script = fileURLToPath(new URL('./podman.js', import.meta.url));
-  const command = [process.execPath, script, join(folder, 'podman'), layerPath(store, layer)];
-  const running = promisify(execFile)('unshare', [
-    ...['--mount', '--pid', '--fork', '--mount-proc', '--kill-child'],
-    ...[...command, JSON.stringify(sizes)],
-  ]);
-  signal.addEventListener('abort', () => running.child.kill('SIGKILL'));
-  return JSON.parse((await running).stdout) as Figures;
+  const args = [join(folder, 'podman'), layerPath(store, layer), JSON.stringify(sizes)];
+  return runPodmanScript(new URL('./podman.js', import.meta.url), args, signal);
 }
 
 function compare(rollbox: Figures, podman: Figures): Record<keyof Figures, number> {

@@ -1,7 +1,10 @@
 // What a part of the benchmark reports.
 import { table } from '../../cli/print.js';
 
-export type Target = readonly [relation: 'at most' | 'under' | 'at least' | 'exactly', bound: number];
+export type Target = readonly [
+  relation: 'at most' | 'under' | 'at least' | 'over' | 'exactly',
+  bound: number,
+];
 
 export interface Figure {
   readonly title: string;
@@ -17,6 +20,7 @@ export type Report = Readonly<Record<string, Figure>>;
 function meets(value: number, [relation, bound]: Target): boolean {
   if (relation === 'exactly') return value === bound;
   if (relation === 'under') return value < bound;
+  if (relation === 'over') return value > bound;
   return relation === 'at most' ? value <= bound : value >= bound;
 }
 
