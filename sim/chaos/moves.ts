@@ -5,6 +5,8 @@ import type { Sandbox } from '../../sdk/client/sandbox.js';
 import type { CommandResult, ExecOptions } from '../../sdk/client/types.js';
 import type { Caller } from '../world/cluster.js';
 import type { Dice } from '../world/dice.js';
+import { all } from './all.js';
+import { Family } from './family.js';
 import type { Move } from './program.js';
 import type { Stage } from './stage.js';
 
@@ -15,6 +17,7 @@ class ModelFailed extends Error {}
 
 /** Plays moves through the SDK, and shows the judge all that comes back. */
 export class Player {
+  readonly family: Family;
   replaying = false;
   /** The last output. The model's next sample depends on it, so a wrong replay shows as a divergence. */
   private observation = '';
@@ -25,7 +28,9 @@ export class Player {
     private readonly box: Sandbox,
     private readonly dice: Dice,
     private readonly diverging: boolean,
-  ) {}
+  ) {
+    this.family = new Family(stage, caller);
+  }
 
   async play(move: Move): Promise<unknown> {
     const { box, caller, stage } = this;
@@ -80,6 +85,11 @@ export class Player {
         return this.replaying || this.pause(0, this.dice.chance(0.5));
       case 'paused-midway':
         return all([this.exec(label, work, tight), this.pause(move.runMs / 2, true)]);
+      case 'snapshot':
+        return this.family.snapshot(box, move);
+      case 'fork':
+      case 'fork-named':
+        return this.family.fork(box, move);
       case 'annotate':
         return stage.callers.described(caller.name, await caller.client.annotate(box.name, { [label]: 1 }));
     }
@@ -192,9 +202,4 @@ export class Player {
   private observe(result: CommandResult): void {
     this.observation = result.stdout;
   }
-}
-
-/** Like Promise.all, but waits for every branch even if one fails, so that liveness covers them all. */
-async function all(branches: Promise<unknown>[]): Promise<void> {
-  for (const end of await Promise.allSettled(branches)) if (end.status === 'rejected') throw end.reason;
 }

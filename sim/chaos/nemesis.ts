@@ -15,8 +15,6 @@ const seconds = (ms: number): string => `${(ms / 1000).toFixed(1)} s`;
 /** Starts episodes of faults at random while the storm lasts. Each undoes itself, but for a death for good. */
 export class Nemesis {
   readonly deadForGood = new Set<Machine>();
-  /** The episodes that are under way. */
-  readonly running = new Set<{ kind: Episode }>();
   /** Two episodes never stop and start the same daemon, or switch the same thing. */
   private readonly taken = new Set<unknown>();
   private readonly dice: Dice;
@@ -39,8 +37,8 @@ export class Nemesis {
       await stage.pause(dice.between(0, 2 * plan.episodeGapMs));
       if (stage.nowMs >= plan.stormMs) return;
       const episode = { kind: dice.pick(plan.episodes) };
-      this.running.add(episode);
-      void this.play(episode.kind).then(() => this.running.delete(episode));
+      stage.episodes.add(episode);
+      void this.play(episode.kind).then(() => stage.episodes.delete(episode));
     }
   }
 
@@ -106,6 +104,8 @@ export class Nemesis {
       }
       case 'store-outage':
         return during(kind, 'JetStream is down', (on) => (world.storeUp = !on));
+      case 'layer-store-outage':
+        return during(kind, 'the layer store is away', (on) => (world.layers.up = !on));
       case 'stale-leader': {
         const lengths = cluster.store.streams.map(({ length }) => length);
         const text = `${machine.name} reads a store that stands still, and cannot write`;
@@ -123,8 +123,12 @@ export class Nemesis {
           (on) => (world.busUp = !on),
           settings.graceMs * dice.between(1.1, 2),
         );
-      case 'operator':
-        return this.operator.act(rollout.program.name);
+      case 'operator': {
+        const child = dice.pick(stage.facts.live().filter(({ created }) => created.parent));
+        return child && dice.chance(0.5)
+          ? this.operator.act(child.created.name)
+          : this.operator.act(rollout.program.name);
+      }
       case 'operator-pause':
         return this.operator.pause(
           rollout.program.name,
@@ -162,10 +166,13 @@ export class Nemesis {
     const { stage, dice } = this;
     const process = stage.cluster.daemons.get(machine)?.process;
     if (!process || dice.chance(0.3)) return;
-    const awaited = dice.pick(['write', 'admission']);
+    const awaited = dice.pick(stage.plan.forking ? ['write', 'capture', 'capture'] : ['write', 'admission']);
     const begun = new Promise((resolve) => (process.tripwire = (what) => what === awaited && resolve(true)));
     if (!(await Promise.race([begun, stage.pause(stage.beats(15))]))) return;
     await stage.pause(dice.between(0, awaited === 'write' ? 3 : 4) * stage.world.delayMs());
+    // From the packing of a fork's files to the start of its children.
+    if (awaited === 'capture')
+      await stage.pause(dice.between(0, 2) * stage.world.delayMs(stage.plan.costs.createMs));
     stage.world.faults.add('crash-during-write');
   }
 

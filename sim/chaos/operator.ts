@@ -7,7 +7,7 @@ import { Site } from '../world/process.js';
 import { JOB_LABELS } from './rollout.js';
 import type { Stage } from './stage.js';
 
-const ACTS = ['attach', 'attach', 'fault', 'stop-by-label', 'history', 'list'] as const;
+const ACTS = ['attach', 'attach', 'fork', 'fault', 'stop-by-label', 'history', 'list'] as const;
 
 /** Somebody at the command line, who acts on sandboxes while their workers run. */
 export class Operator {
@@ -59,6 +59,13 @@ export class Operator {
         const box = await client.attach(name);
         const label = `peek${++this.commands}`;
         callers.commandGave(OPERATOR, box.id, label, await box.exec(`: ${label}; count`));
+      } else if (act === 'fork') {
+        const box = await client.attach(name);
+        const label = `peek${++this.commands}`;
+        for (const child of await box.fork(2, { labels: { move: label } })) {
+          facts.permit(child.name, 'stopped');
+          await child.stop().catch((error: unknown) => callers.failed(OPERATOR, child.name, child.id, error));
+        }
       } else if (act === 'fault') {
         const kind = dice.pick(FAULT_KINDS);
         facts.permit(name, kind);

@@ -13,6 +13,7 @@ export const EPISODES = [
   'clock-skew',
   'store-full',
   'store-outage',
+  'layer-store-outage',
   'stale-leader',
   'nats-outage',
   'rolling-restart',
@@ -52,6 +53,8 @@ export interface Plan {
   readonly rollouts: number;
   /** All the rollouts begin at once, on one node and in one shard. */
   readonly crowded: boolean;
+  /** Rollouts take snapshots and fork. */
+  readonly forking: boolean;
   /** Of each machine. */
   readonly memory: { readonly memoryMb: number; readonly swapMb: number };
   /** Most times are multiples of the heartbeat, so that a run of hours costs no more than one of minutes. */
@@ -86,14 +89,18 @@ export function drawPlan(seed: number): Plan {
   const small = !crowded && dice.chance(0.4);
   if (small && dice.chance(0.5)) episodes.push('memory-hog', 'memory-hog');
   if (dice.chance(0.2)) episodes.push('operator-pause', 'operator-pause');
+  const forking = !crowded && dice.chance(0.4);
+  if (forking && dice.chance(0.6))
+    episodes.push('daemon-crash', 'daemon-crash', 'machine-crash', 'worker-zombie');
   return {
     seed,
     crowded,
+    forking,
     memory: { memoryMb: small ? dice.pick([1024, 1280]) : 65_536, swapMb: dice.pick([0, 0, 300, 16_384]) },
     nodes: crowded ? 1 : dice.pick(small ? [1, 1, 2] : [1, 2, 2, 3, 3, 3, 4]),
     shards: crowded ? 1 : dice.integer(1, 3),
     pageMessages: dice.pick([2, 10, 1000]),
-    rollouts: crowded ? 11 : dice.integer(3, 8),
+    rollouts: crowded ? 11 : dice.integer(3, forking ? 5 : 8),
     settings: {
       ...DEFAULT_SETTINGS,
       sandboxesMax: dice.pick(slow || crowded || small ? [20] : [1, 2, 4, 20, 20]),

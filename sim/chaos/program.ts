@@ -1,5 +1,6 @@
 import { PRIORITIES, type SandboxOptions } from '../../actors/protocol/options.js';
 import type { Dice } from '../world/dice.js';
+import type { Plan } from './plan.js';
 
 const MOVE_KINDS = [
   'turn',
@@ -28,8 +29,12 @@ const MOVE_KINDS = [
   'paused-midway',
 ] as const;
 
+const FAMILY_KINDS = ['snapshot', 'fork', 'fork-named'] as const;
+
 export interface Move {
-  readonly kind: (typeof MOVE_KINDS)[number];
+  readonly kind: (typeof MOVE_KINDS | typeof FAMILY_KINDS)[number];
+  /** Picks among the ways to play it. */
+  readonly variant: number;
   /** Unique in its program. It leads each command, so that the judge can tell the steps apart. */
   readonly label: string;
   readonly runMs: number;
@@ -51,9 +56,11 @@ export interface Program {
   >;
 }
 
-export function drawProgram(name: string, dice: Dice, beatMs: number, idleTimeoutMs: number): Program {
+export function drawProgram(name: string, dice: Dice, { settings, idleTimeoutMs, forking }: Plan): Program {
+  const beatMs = settings.heartbeatMs;
   const moves = Array.from({ length: dice.integer(2, 7) }, (_, at) => ({
-    kind: dice.pick(MOVE_KINDS),
+    kind: forking && dice.chance(0.4) ? dice.pick(FAMILY_KINDS) : dice.pick(MOVE_KINDS),
+    variant: dice.integer(0, 419),
     label: `m${at + 1}`,
     runMs: Math.round(dice.spread(0.005, 8) * beatMs),
     // Inline, a blob of one chunk, and a blob of two.

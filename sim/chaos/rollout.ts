@@ -84,6 +84,7 @@ export class Rollout {
         stage.callers.described(caller.name, await box.stop());
         stage.callers.described(caller.name, await caller.client.annotate(name, { reward: 1 }));
       }
+      await player.family.finish();
       await this.finish(caller);
       return 'resume';
     } catch (error) {

@@ -33,7 +33,7 @@ async function play(stage: Stage): Promise<void> {
   const { store } = stage.cluster;
   const dice = stage.world.dice('programs');
   const rollouts = Array.from({ length: plan.rollouts }, (_, at) => {
-    const rollout = new Rollout(stage, drawProgram(`r${at + 1}`, dice, stage.beats(1), plan.idleTimeoutMs));
+    const rollout = new Rollout(stage, drawProgram(`r${at + 1}`, dice, plan));
     rollout.startWorker(
       plan.crowded || dice.chance(0.3) ? stage.beats(2) : dice.between(0, 0.7 * plan.stormMs),
     );
@@ -63,7 +63,7 @@ async function play(stage: Stage): Promise<void> {
   };
   const settleMs = stage.beats(SETTLE_BEATS) + (plan.slow ? THREE_HOURS_MS : 0);
   const unsettled = (): string[] => [
-    ...[...nemesis.running].map(({ kind }) => `the ${kind} has not ended`),
+    ...[...stage.episodes].map(({ kind }) => `the ${kind} has not ended`),
     ...rollouts.filter(({ settled }) => !settled).map(({ program }) => `${program.name} has not finished`),
   ];
   // Rollouts may queue for long, but some sandbox's journal must grow whenever room or an expiry is due.

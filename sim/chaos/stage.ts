@@ -2,6 +2,7 @@ import { Absences } from '../judge/absences.js';
 import { CallerJudge } from '../judge/callers.js';
 import type { Court } from '../judge/court.js';
 import { Facts } from '../judge/facts.js';
+import { ForkJudge } from '../judge/forks.js';
 import { JournalJudge } from '../judge/journals.js';
 import { MachineJudge } from '../judge/machines.js';
 import { Pressure } from '../judge/pressure.js';
@@ -13,7 +14,7 @@ import { Cluster } from '../world/cluster.js';
 import { Machine } from '../world/machine.js';
 import { Store } from '../world/store.js';
 import { SimWorld } from '../world/world.js';
-import type { FaultKind, Plan } from './plan.js';
+import type { Episode, FaultKind, Plan } from './plan.js';
 
 const HARDWARE = { cpus: 8, sandboxCpus: 0.05, sandboxMemoryMb: 64 };
 const STORE_BYTES = 2 ** 34;
@@ -30,9 +31,13 @@ export class Stage implements Court {
   readonly machines: readonly Machine[];
   readonly pressure: Pressure;
   readonly rests: RestJudge = new RestJudge(this);
+  readonly forks: ForkJudge = new ForkJudge(this);
   readonly callers = new CallerJudge(this);
   readonly skewMsMax: number;
   readonly lagMsMax: number;
+  /** The episodes of faults that are under way. */
+  readonly episodes = new Set<{ kind: Episode }>();
+  private calmSinceMs = 0;
 
   constructor(readonly plan: Plan) {
     this.settings = plan.settings;
@@ -94,6 +99,8 @@ export class Stage implements Court {
     const stop = (): boolean => {
       this.absences.update();
       this.pressure.update(this.nowMs);
+      if (this.episodes.size > 0 || this.nowMs < this.plan.stormMs) this.calmSinceMs = this.nowMs;
+      this.forks.update(this.calmSinceMs);
       return violated() || done();
     };
     return (await this.world.watching(() => this.world.scheduler.run(limitMs, stop))) && !violated();

@@ -2,7 +2,7 @@ import { RollboxError } from '../../actors/protocol/errors.js';
 import type { SandboxInfo } from '../../actors/protocol/info.js';
 import type { CommandResult } from '../../sdk/client/types.js';
 import type { Court } from './court.js';
-import type { Attempt, StepFacts } from './facts.js';
+import type { StepFacts } from './facts.js';
 
 /** Errors that say "not now". They need no cause while faults last; liveness bounds them after that. */
 const PASSING = ['unavailable', 'overloaded', 'store-full'];
@@ -86,22 +86,20 @@ export class CallerJudge {
 
   /** `id` is the attempt that the caller had open, if any. */
   failed(caller: string, name: string, id: string | null, error: unknown): void {
-    const { facts, verdict, transcript } = this.court;
+    const { verdict, transcript } = this.court;
     if (!(error instanceof RollboxError)) return verdict.threw(error);
     transcript.note(caller, `fails on ${id ?? name}: ${error.code}`);
     const told = `${caller} gets ${error.code} (blame ${error.blame}) on ${id ?? name}: ${error.message}`;
     if (error.code === 'diverged') return verdict.violate('divergence', told);
-    const attempts = [...facts.attempts.values()].filter(({ created }) => created.name === name);
-    const own = attempts.filter(({ created }) => id === null || created.id === id);
-    if (
-      PASSING.includes(error.code) ? error.blame === 'platform' : this.explains(error, caller, attempts, own)
-    )
-      return;
-    verdict.violate('blame', told);
+    if (!this.explained(caller, name, id, error)) verdict.violate('blame', told);
   }
 
-  private explains(error: RollboxError, caller: string, attempts: Attempt[], own: Attempt[]): boolean {
+  explained(caller: string, name: string, id: string | null, error: unknown): boolean {
     const { facts } = this.court;
+    if (!(error instanceof RollboxError)) return false;
+    if (PASSING.includes(error.code)) return error.blame === 'platform';
+    const attempts = [...facts.attempts.values()].filter(({ created }) => created.name === name);
+    const own = attempts.filter(({ created }) => id === null || created.id === id);
     const same = (other?: { code: string; blame: string } | null): boolean =>
       other?.code === error.code && other.blame === error.blame;
     return own.some(({ created, ended, steps, holder, purged }) => {

@@ -3,6 +3,7 @@ import type { Machine } from '../world/machine.js';
 import type { SimWorld } from '../world/world.js';
 import type { Absences } from './absences.js';
 import type { Facts } from './facts.js';
+import type { ForkJudge } from './forks.js';
 import type { Pressure } from './pressure.js';
 import type { RestJudge } from './rest.js';
 import type { Transcript } from './transcript.js';
@@ -17,6 +18,7 @@ export interface Court {
   readonly machines: readonly Machine[];
   readonly pressure: Pressure;
   readonly rests: RestJudge;
+  readonly forks: ForkJudge;
   readonly verdict: Verdict;
   readonly transcript: Transcript;
   readonly nowMs: number;

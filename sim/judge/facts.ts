@@ -24,6 +24,8 @@ export interface StepFacts {
 export class Attempt {
   readonly steps: StepFacts[] = [];
   readonly stopAskedBy = new Set<string>();
+  /** Of its workers, in order. */
+  readonly tokens: string[] = [];
   counter = 0;
   holder: string;
   ready = false;
@@ -72,7 +74,9 @@ export class Facts {
   }
 
   permitted(subject: string, what: Permit): boolean {
-    return this.permits.has(`${subject} ${what}`);
+    // Children have their parent's labels, so what is asked by label reaches them too.
+    const rollout = what === 'stopped' || what === 'paused' ? subject.split('/')[0] : subject;
+    return this.permits.has(`${subject} ${what}`) || this.permits.has(`${rollout} ${what}`);
   }
 
   live(): Attempt[] {
@@ -85,6 +89,8 @@ export function labelOf(what: Action | Work, key: string | null = null): string 
   if ('command' in what) return String(what.command).split(';')[0]!.replace(/^: /, '');
   if ('path' in what) return `${what.kind} ${what.path}`;
   if (what.kind === 'input') return `${what.end ? 'close' : 'feed'} step ${what.step}`;
+  if (what.kind === 'fork') return `fork ${what.labels?.move ?? key}`;
+  if (what.kind === 'snapshot') return `snapshot ${what.name ?? key}`;
   if (what.kind === 'signal') return `signal step ${what.step}`;
   return what.kind === 'remember' ? `remember ${key}` : what.kind;
 }

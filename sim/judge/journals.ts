@@ -25,6 +25,7 @@ export const OPERATOR = 'operator';
 export class JournalJudge implements StoreObserver {
   private readonly writeIds = new Set<string>();
   private readonly tokens = new Map<JournalKey, Set<string>>();
+  private readonly callersByToken = new Map<string, string>();
   /** The sequences of the first and last entries of each attempt. */
   private readonly spans = new Map<Attempt, [number, number]>();
 
@@ -54,6 +55,7 @@ export class JournalJudge implements StoreObserver {
       if (!attempt) return verdict.violate('sound-journal', `${key} has ${event.type} but no attempt.`);
       transcript.note(writer, `stores ${attempt.title} ${describe(event)}`);
       this.court.rests.stored(attempt, event, entry.atMs, event === entry.events[0]);
+      this.court.forks.stored(attempt, event);
       this.apply(attempt, event);
     }
     if (!attempt) return;
@@ -127,7 +129,11 @@ export class JournalJudge implements StoreObserver {
     if (attempt.ended && event.type !== 'annotated' && event.type !== 'opened') {
       return verdict.violate('sound-journal', `${attempt.title} has ${event.type} after its end.`);
     }
-    if (event.type === 'created' || event.type === 'opened')
+    // A child is held by its parent's worker, whoever asked for the fork.
+    if (event.type === 'created' && event.parent) {
+      attempt.holder = this.callersByToken.get(event.token) ?? event.caller;
+      attempt.tokens.push(event.token);
+    } else if (event.type === 'created' || event.type === 'opened')
       this.takeOver(attempt, event.token, event.caller);
     else if (event.type === 'ready') attempt.ready = true;
     else if (event.type === 'step-accepted') this.accept(attempt, event);
@@ -144,6 +150,8 @@ export class JournalJudge implements StoreObserver {
       this.court.verdict.violate('fencing', `${caller} took ${attempt.title} back with a replaced token.`);
     }
     this.tokens.set(attempt.key, tokens.add(token));
+    this.callersByToken.set(token, caller);
+    attempt.tokens.push(token);
     attempt.holder = caller;
   }
 
@@ -183,7 +191,8 @@ export class JournalJudge implements StoreObserver {
     if (!step) return verdict.violate('sound-journal', `${what} finishes, and was never accepted.`);
     if (step.finished) verdict.violate('at-most-once', `${what} finishes twice.`);
     step.finished = event;
-    if (step.label.startsWith('remember')) return;
+    // The guest takes no part in these.
+    if (/^(remember|snapshot|fork) /.test(step.label)) return;
 
     const { realEnd } = step;
     const recorded = event.error?.code ?? summarize(event.result!);
@@ -213,12 +222,19 @@ export class JournalJudge implements StoreObserver {
     this.court.verdict.violate(check, `${attempt.title} is ${reason} without cause: ${error.message}`);
   }
 
-  private hasCause(attempt: Attempt, { reason }: Ended): boolean {
+  private hasCause(attempt: Attempt, { reason, error }: Ended): boolean {
     const { facts, absences, settings, nowMs, lagMsMax, skewMsMax, world } = this.court;
     const { name, node, spec } = attempt.created;
     if (facts.permitted(name, reason) || facts.permitted(node, reason)) return true;
     if (reason === 'stopped') return attempt.stopAskedBy.has(attempt.holder);
-    if (reason === 'failed') return attempt.died || 'backend-failure' in world.faults.counts;
+    if (reason === 'restarted') return this.court.forks.mayBeReplaced(attempt);
+    // The judge of forks looks into this one.
+    if (error.code === 'fork-failed') return true;
+    if (reason === 'failed') {
+      const { counts } = world.faults;
+      const unreadable = spec.image.layers.length > 1 && 'layer-store-outage' in counts;
+      return attempt.died || unreadable || 'backend-failure' in counts;
+    }
     if (reason === 'lost') {
       return attempt.died || absences.overdueSince(node, attempt.createdAtMs - settings.graceMs - lagMsMax);
     }
@@ -234,6 +250,7 @@ export class JournalJudge implements StoreObserver {
 
 function summarize(end: { kind: string; outcome?: string; exitCode?: number | null }): string {
   if (end.kind === 'command') return `${end.outcome} ${end.exitCode ?? ''}`.trim();
+  if (end.kind === 'image' || end.kind === 'children') return end.kind;
   return end.kind === 'none' ? 'no data' : 'data';
 }
 
@@ -247,6 +264,8 @@ function describe(event: SandboxEvent): string {
       return `step ${event.number} accepted: "${labelOf(event.action, event.key)}" from ${event.caller}`;
     case 'step-finished':
       return `step ${event.number} finished: ${event.error?.code ?? summarize(event.result!)}`;
+    case 'captured':
+      return `step ${event.number} captured`;
     case 'ended':
       return `ended: ${event.reason}`;
     case 'reclaimed':

@@ -44,7 +44,7 @@ export class RestJudge {
     else if ('reason' in event) this.change(attempt, rest, event, atMs);
     else if (event.type === 'step-finished') {
       if (!attempt.steps[event.number - 1]?.background) rest.activeAtMs = atMs;
-    } else if (event.type !== 'annotated') rest.activeAtMs = atMs;
+    } else if (event.type !== 'annotated' && event.type !== 'captured') rest.activeAtMs = atMs;
     rest.lastStoredMs = this.court.nowMs;
   }
 
@@ -58,7 +58,8 @@ export class RestJudge {
 
   began(box: Box, number: number): void {
     const { verdict } = this.court;
-    if (box.frozen)
+    // A step that came before a snapshot may still be on its way to the guest.
+    if (box.frozen && !box.packing)
       verdict.violate('true-pause', `Step ${number} is passed to ${box.id} while it is frozen.`);
     if (number >= (this.rests.get(box.id)?.heldFrom ?? Infinity)) {
       verdict.violate('just-reclaim', `Step ${number} of ${box.id} begins while it is held.`);
@@ -72,6 +73,8 @@ export class RestJudge {
     const views = [rest.pausedAtMs !== null, rest.pausedBefore];
     if (what === 'reclaim') {
       if (!rest.reclaimable) verdict.violate('just-reclaim', `Memory is taken from ${box.id} with no event.`);
+    } else if (what === 'snapshot' && box.frozen) {
+      verdict.violate('port-contract', `A snapshot of ${box.id} is asked for while it is frozen.`);
     } else if (!views.includes(what === 'freeze')) {
       verdict.violate('true-pause', `${box.id} is asked to ${what}, against what its journal says.`);
     }
@@ -97,7 +100,8 @@ export class RestJudge {
       transcript.note(caller, `has its ${verb} of ${title} answered`);
       const paused = rest.pausedAtMs !== null;
       const everHeld = rest.holdStoredUntilMs > -Infinity;
-      if (verb === 'pause' ? paused && box.frozen : !paused && (!box.frozen || everHeld)) return;
+      if (verb === 'pause' ? paused && box.frozen : !paused && (!box.frozen || box.packing || everHeld))
+        return;
       verdict.violate(
         'true-pause',
         `${caller}'s ${verb} is answered while ${title} is ${box.frozen ? 'frozen' : 'running'}.`,

@@ -44,6 +44,7 @@ export async function race(
       pageMessages,
       memory,
       crowded: false,
+      forking: false,
       shards: 2,
       rollouts: 0,
       slow: false,

@@ -1,39 +1,33 @@
 import type { Backend, Guest, Placement } from '../../actors/ports/backend.js';
-import { sha256 } from '../../actors/protocol/codec.js';
 import { failure } from '../../actors/protocol/errors.js';
 import type { Reclaimable } from '../../actors/protocol/events.js';
 import type { Use } from '../../actors/protocol/info.js';
 import type { ResolvedImage } from '../../actors/protocol/options.js';
 import { Box } from './box.js';
 import { SimGuest } from './guest.js';
+import { SimImages } from './images.js';
+import { BASE_IMAGE } from './layers.js';
 import type { RestCall } from './ledger.js';
 import type { Machine } from './machine.js';
 import type { SimProcess } from './process.js';
-
-const BASE_IMAGE: ResolvedImage = {
-  layers: [`sha256:${sha256('base')}`],
-  env: {},
-  user: 'root',
-  workdir: '/',
-};
 
 /** One daemon's hold on its machine. Work that a crash cuts short is left half done. */
 export class SimBackend implements Backend {
   readonly kind = 'container';
   private readonly busy = new Set<string>();
+  private readonly images: SimImages;
 
   constructor(
     private readonly machine: Machine,
     private readonly process: SimProcess,
-  ) {}
+  ) {
+    this.images = new SimImages(machine.world, process);
+  }
 
   resolve(image: string, layers: readonly string[]): Promise<ResolvedImage> {
     this.process.tripwire?.('admission');
-    return this.call(null, this.machine.world.costs.guestHopMs, () => {
-      const missing = image === 'base' ? layers[0] : image;
-      if (missing !== undefined) throw failure('not-found', `There is no image or layer "${missing}".`);
-      return BASE_IMAGE;
-    });
+    if (image !== 'base' || layers.length > 0) return this.compose([image, ...layers]);
+    return this.call(null, this.machine.world.costs.guestHopMs, () => BASE_IMAGE);
   }
 
   create({ id, incarnation, spec, onGone }: Placement): Promise<Guest> {
@@ -43,7 +37,8 @@ export class SimBackend implements Backend {
     const box = new Box(machine, id, incarnation, spec);
     machine.boxes.set(id, box);
     ledger.created(box);
-    const fails = world.strikes('backend-failure');
+    const unreadable = spec.image.layers.length > 1 && !(world.layers.up && world.layers.holds(spec.image));
+    const fails = world.strikes('backend-failure') || unreadable;
     const queueMs = machine.queueCreation();
     const startMs = world.delayMs(world.costs.createMs);
     const { boots } = machine;
@@ -51,6 +46,7 @@ export class SimBackend implements Backend {
     world.scheduler.after(queueMs + startMs / 2, () => {
       if (fails || machine.boots !== boots || machine.boxes.get(id) !== box) return;
       box.alive = true;
+      box.unpack(world.layers.topOf(spec.image));
       machine.memory.touch(box, machine.hardware.sandboxMemoryMb);
     });
     return this.call(id, queueMs + startMs, () => {
@@ -97,8 +93,28 @@ export class SimBackend implements Backend {
     return this.rest(id, 'reclaim', (box) => this.machine.memory.reclaim(box, what));
   }
 
-  snapshot(): Promise<ResolvedImage> {
-    return Promise.reject(failure('unsupported', 'This backend takes no snapshots.'));
+  /** The daemon thaws the sandbox, so a crash in between leaves it frozen. */
+  async snapshot(id: string, image: ResolvedImage): Promise<ResolvedImage> {
+    const { world, boxes, ledger } = this.machine;
+    const box = boxes.get(id);
+    if (box) ledger.asked(box, 'snapshot');
+    this.process.tripwire?.('capture');
+    const slowMs = world.strikes('rest-call-slow') ? world.lateMs() : 0;
+    const packing = await this.call(id, world.delayMs(world.costs.guestHopMs), () => {
+      if (!box?.alive) throw failure('lost', 'The sandbox is gone.');
+      box.freeze(true);
+      return box;
+    });
+    const layer = await this.call(id, world.delayMs(world.costs.createMs) + slowMs, () => {
+      if (!packing.alive) throw failure('lost', 'The sandbox is gone.');
+      const packed = packing.pack();
+      packing.thaw();
+      if (world.strikes('backend-failure')) throw new Error('The packer was killed.');
+      return packed;
+    });
+    this.busy.add(id);
+    const digest = await this.images.call((store) => store.add(layer)).finally(() => this.busy.delete(id));
+    return { ...image, layers: [...image.layers, digest] };
   }
 
   measure(ids: readonly string[]): Promise<(Use | null)[]> {
@@ -113,6 +129,17 @@ export class SimBackend implements Backend {
 
   list(): Promise<string[]> {
     return this.call(null, this.machine.world.costs.guestHopMs, () => [...this.machine.boxes.keys()]);
+  }
+
+  private async compose(names: readonly string[]): Promise<ResolvedImage> {
+    const parts: ResolvedImage[] = [];
+    for (const name of names) {
+      const found = await this.images.find(name);
+      if (!found) throw failure('not-found', `There is no image or layer "${name}".`);
+      parts.push(found);
+    }
+    const { env, user, workdir } = parts[0]!;
+    return { layers: parts.flatMap(({ layers }) => layers), env, user, workdir };
   }
 
   /** It takes effect halfway, so a crash or a failure may leave it done or not. */

@@ -2,6 +2,7 @@ import type { Work } from '../../actors/ports/backend.js';
 import type { SandboxSpec } from '../../actors/protocol/options.js';
 import type { Files } from './files.js';
 import type { SimGuest } from './guest.js';
+import type { Layer } from './layers.js';
 import type { Machine } from './machine.js';
 import { Run } from './run.js';
 import type { Gate, Task } from './scheduler.js';
@@ -24,6 +25,8 @@ export class Box implements Gate {
   secretValues: readonly string[] | null = null;
   /** The latest connection. A new one closes the old. */
   guest: SimGuest | null = null;
+  /** It is frozen for a snapshot, and not for a pause. */
+  packing = false;
   private frozenAtMs: number | null = null;
   private stoppedMs = 0;
   /** What came due while it was frozen. */
@@ -74,7 +77,8 @@ export class Box implements Gate {
     else callback();
   }
 
-  freeze(): void {
+  freeze(packing = false): void {
+    this.packing = packing;
     this.frozenAtMs ??= this.machine.world.nowMs;
   }
 
@@ -82,7 +86,19 @@ export class Box implements Gate {
     const { parked } = this;
     this.stoppedMs = this.machine.world.nowMs - this.nowMs;
     this.frozenAtMs = this.parked = null;
+    this.packing = false;
     for (const callback of parked ?? []) if (this.alive) callback();
+  }
+
+  pack(): Layer {
+    const { id: origin, highWater, counter, files } = this;
+    const unfinished = [...(this.runs?.values() ?? [])].filter(({ end }) => !end).map(({ number }) => number);
+    return { origin, highWater, unfinished, counter, files: files && new Map(files) };
+  }
+
+  unpack(layer: Layer | undefined): void {
+    this.counter = layer?.counter ?? 0;
+    this.files = layer?.files ? new Map(layer.files) : null;
   }
 
   environment(): Record<string, string> {

@@ -7,6 +7,7 @@ import type { NodeSettings } from '../../actors/settings.js';
 import { createClient, type Client } from '../../sdk/client/client.js';
 import { SimBackend } from './backend.js';
 import { Broker } from './bus.js';
+import { SimImages } from './images.js';
 import { StoreServer } from './journal.js';
 import type { Machine } from './machine.js';
 import { SimProcess, type Site } from './process.js';
@@ -60,7 +61,7 @@ export class Cluster {
       bus: this.broker.connect(process, NODE_INBOX_PREFIX),
       catalog: machine.catalog,
       backends: [new SimBackend(machine, process)],
-      images: null as never,
+      images: new SimImages(world, process),
       host: machine,
       fatal: (error: Error): void => {
         if (!process.alive) return;

@@ -3,7 +3,7 @@ import type { RollboxError } from '../../actors/protocol/errors.js';
 import type { Box } from './box.js';
 import type { Kept } from './files.js';
 
-export type RestCall = 'freeze' | 'thaw' | 'reclaim';
+export type RestCall = 'freeze' | 'thaw' | 'reclaim' | 'snapshot';
 
 /** Told what really happens on the machines, whatever the actors believe. */
 export interface Ledger {

@@ -4,7 +4,7 @@ import type { Gate, Scheduler, Task } from './scheduler.js';
 /** The wall time at which every run begins. */
 export const EPOCH_MS = Date.UTC(2030, 0, 1);
 
-export type Undertaking = 'write' | 'admission';
+export type Undertaking = 'write' | 'admission' | 'capture';
 
 /** What the processes of one computer share: its wall clock and its link to NATS. */
 export class Site {

@@ -1,5 +1,6 @@
 import type { RarePath } from '../../actors/ports/world.js';
 import { Dice } from './dice.js';
+import { LayerStore } from './layers.js';
 import { Scheduler } from './scheduler.js';
 
 /** Faults that strike single calls, each with a probability. */
@@ -13,6 +14,7 @@ export const CALL_FAULTS = [
   'backend-failure',
   'rest-call-slow',
   'rest-call-failed',
+  'layer-call-late',
 ] as const;
 export type CallFault = (typeof CALL_FAULTS)[number];
 
@@ -62,6 +64,7 @@ export class SimWorld {
   /** False during an outage of NATS as a whole, and of its store alone. */
   busUp = true;
   storeUp = true;
+  readonly layers = new LayerStore();
   readonly faults = new Tally();
   readonly paths = new Tally<RarePath>();
   /** Calls to ports and messages delivered. */
