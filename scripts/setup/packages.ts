@@ -16,18 +16,31 @@ export const NODE_PACKAGES: Packages = {
   'libseccomp-dev': '/usr/include/seccomp.h',
   'util-linux': 'flock',
   mount: 'mount',
+  skopeo: 'skopeo',
+  'ca-certificates': 'update-ca-certificates',
+  'libarchive-dev': '/usr/include/archive.h',
+  zstd: 'zstd',
+  'xz-utils': 'xz',
+  bzip2: 'bzip2',
 };
 export const SQLITE_PACKAGES: Packages = { 'g++': 'g++', make: 'make', python3: 'python3' };
+const IMAGE_PACKAGES: Packages = {
+  podman: 'podman',
+  'docker-registry': 'docker-registry',
+  'busybox-static': 'busybox',
+};
 export const TEST_PACKAGES: Packages = {
+  ...IMAGE_PACKAGES,
   nftables: 'nft',
   iproute2: 'ip',
   procps: 'ps',
   python3: 'python3',
   openssl: 'openssl',
 };
-export const BENCH_PACKAGES: Packages = { podman: 'podman' };
+export const BENCH_PACKAGES: Packages = { ...IMAGE_PACKAGES };
 
-const NATS_UNIT = 'nats-server.service';
+/** Debian's packages would each start a server that is open to every host, now and at each boot. */
+const SERVERS = ['nats-server', 'docker-registry'];
 
 export function missingPackages(packages: Packages): string[] {
   const isThere = (file: string): boolean =>
@@ -41,15 +54,15 @@ export function usesApt(osRelease: string): boolean {
   return /^ID(_LIKE)?=.*\b(debian|ubuntu)\b/m.test(osRelease);
 }
 
-/** Debian's package would start a server that is open to every host, now and at each boot. */
-async function withoutNatsService(install: () => Promise<unknown>): Promise<void> {
-  const systemd = existsSync('/run/systemd/system');
-  if (systemd) await runTool('systemctl', ['mask', '--runtime', NATS_UNIT]);
+async function withoutServices(servers: readonly string[], install: () => Promise<unknown>): Promise<void> {
+  const units = servers.map((name) => `${name}.service`);
+  const systemd = units.length > 0 && existsSync('/run/systemd/system');
+  if (systemd) await runTool('systemctl', ['mask', '--runtime', ...units]);
   try {
     await install();
   } finally {
-    rmSync(`/etc/systemd/system/multi-user.target.wants/${NATS_UNIT}`, { force: true });
-    if (systemd) await runTool('systemctl', ['unmask', '--runtime', NATS_UNIT]);
+    for (const unit of units) rmSync(`/etc/systemd/system/multi-user.target.wants/${unit}`, { force: true });
+    if (systemd) await runTool('systemctl', ['unmask', '--runtime', ...units]);
   }
 }
 
@@ -82,7 +95,8 @@ export async function ensurePackages(packages: Packages, say: (message: string) 
   );
   const install = (): Promise<string> =>
     apt('install', '--yes', '--no-install-recommends', '--no-remove', ...missing);
-  await (missing.includes('nats-server') ? withoutNatsService(install) : install());
+  const servers = SERVERS.filter((name) => missing.includes(name));
+  await withoutServices(servers, install);
   const still = missingPackages(packages).map((name) => `${packages[name]} (${name})`);
   if (still.length > 0)
     throw new Error(`apt succeeded, yet ${still.join(', ')} is missing. Reinstall the package.`);
