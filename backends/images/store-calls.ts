@@ -1,0 +1,47 @@
+// The calls on a store. They run in the caller for a local store, and in store-process.ts for a shared one.
+import { createHash } from 'node:crypto';
+import { createReadStream } from 'node:fs';
+import * as fs from 'node:fs/promises';
+import { publish } from '../host/publish.js';
+
+const PIECE_BYTES = 1 << 20;
+
+/** Called between the parts of a long call. It throws if the caller has given up. */
+export type Beat = () => void;
+
+/** Gives the SHA-256 of what it copied. */
+async function copy(from: string, to: string, beat: Beat): Promise<string> {
+  const hash = createHash('sha256');
+  const target = await fs.open(to, 'w', 0o444);
+  try {
+    for await (const piece of createReadStream(from, { highWaterMark: PIECE_BYTES })) {
+      hash.update(piece as Buffer);
+      await target.writeFile(piece as Buffer);
+      beat();
+    }
+  } finally {
+    await target.close();
+  }
+  return hash.digest('hex');
+}
+
+export const storeCalls = (beat: Beat) => ({
+  readFile: (path: string) => fs.readFile(path, 'utf8'),
+  readdir: (path: string) => fs.readdir(path),
+  async stat(path: string) {
+    const { size, mtimeMs } = await fs.stat(path);
+    return { size, mtimeMs };
+  },
+  rm: (path: string, options: { force?: boolean; recursive?: boolean }) => fs.rm(path, options),
+  rename: (path: string, to: string) => fs.rename(path, to),
+  mkdir: (path: string, options: { recursive?: boolean; mode?: number }) => fs.mkdir(path, options),
+  writeFile: (path: string, text: string, options: { flag?: string }) => fs.writeFile(path, text, options),
+  utimes: (path: string, read: Date | number, changed: Date | number) => fs.utimes(path, read, changed),
+  chmod: (path: string, mode: number) => fs.chmod(path, mode),
+  // The beat keeps a record whose caller has given up from replacing a later one.
+  publishText: (path: string, text: string) => publish(path, (draft) => fs.writeFile(draft, text).then(beat)),
+  publishFile: (path: string, file: string) => publish(path, (draft) => copy(file, draft, beat)),
+  copyOut: (path: string, file: string) => copy(path, file, beat),
+});
+
+export type StoreCalls = ReturnType<typeof storeCalls>;
