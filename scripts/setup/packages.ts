@@ -29,7 +29,9 @@ const IMAGE_PACKAGES: Packages = {
   'docker-registry': 'docker-registry',
   'busybox-static': 'busybox',
 };
+const SHARED_STORE_PACKAGES: Packages = { rclone: 'rclone', fuse3: 'fusermount3' };
 export const TEST_PACKAGES: Packages = {
+  ...SHARED_STORE_PACKAGES,
   ...IMAGE_PACKAGES,
   nftables: 'nft',
   iproute2: 'ip',
@@ -37,7 +39,7 @@ export const TEST_PACKAGES: Packages = {
   python3: 'python3',
   openssl: 'openssl',
 };
-export const BENCH_PACKAGES: Packages = { ...IMAGE_PACKAGES };
+export const BENCH_PACKAGES: Packages = { ...SHARED_STORE_PACKAGES, ...IMAGE_PACKAGES };
 
 /** Debian's packages would each start a server that is open to every host, now and at each boot. */
 const SERVERS = ['nats-server', 'docker-registry'];
