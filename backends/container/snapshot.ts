@@ -1,0 +1,95 @@
+// Makes a layer of what a container has written.
+import { randomUUID } from 'node:crypto';
+import { mkdir, rm, writeFile } from 'node:fs/promises';
+import { availableParallelism } from 'node:os';
+import { join } from 'node:path';
+import pLimit from 'p-limit';
+import { RollboxError, failure, messageOf } from '../../actors/protocol/errors.js';
+import { LIMITS } from '../../actors/protocol/limits.js';
+import type { ResolvedImage } from '../../actors/protocol/options.js';
+import { PACK_BOUNDS, type Pack, packInstruction, wasPacked } from '../host/packing.js';
+import { isErrno } from '../host/tools.js';
+import { addLayer } from '../images/store.js';
+import { sandboxFolder } from './folders.js';
+import { countSnapshots } from './snapshot-stack.js';
+import type { Workshop } from './workshop.js';
+
+/** Each keeps a core and the disk busy. There are enough that a few large ones do not hold up all the small. */
+const PACKS_AT_ONCE = Math.min(Math.max(availableParallelism(), 4), 16);
+
+export interface SnapshotPorts {
+  readonly home: string;
+  readonly store: string;
+  workshop(): Promise<Workshop>;
+  freeze(id: string): Promise<void>;
+  thaw(id: string): Promise<void>;
+}
+
+type Task = Omit<Pack, 'file' | 'bounds'>;
+
+export class Snapshots {
+  readonly #packing = pLimit(PACKS_AT_ONCE);
+
+  constructor(private readonly ports: SnapshotPorts) {}
+
+  async take(id: string, image: ResolvedImage): Promise<ResolvedImage> {
+    try {
+      return { ...image, layers: await this.#stackWithChanges(id, image.layers) };
+    } catch (error) {
+      if (error instanceof RollboxError) throw error;
+      if (isErrno(error, 'ENOSPC', 'EDQUOT')) {
+        throw failure('overloaded', `There is no room for a snapshot (${messageOf(error)}). Free some disk.`);
+      }
+      throw failure('unavailable', `This node could not take the snapshot (${messageOf(error)}). Try again.`);
+    } finally {
+      await this.discard(id);
+    }
+  }
+
+  /** Removes a snapshot's scratch files, which also ends a pack that is under way. */
+  discard(id: string): Promise<void> {
+    return rm(this.#scratch(id), { recursive: true, force: true });
+  }
+
+  #scratch(id: string): string {
+    return join(sandboxFolder(this.ports.home, id), 'snapshot');
+  }
+
+  async #stackWithChanges(id: string, stack: readonly string[]): Promise<string[]> {
+    const { launcher, layers } = await this.ports.workshop();
+    const upper = join(sandboxFolder(this.ports.home, id), 'upper');
+    const isFull = stack.length >= LIMITS.layers;
+    return layers.using(stack.slice(-1), async (top) => {
+      const earlier = (await countSnapshots(launcher, top)) > 0 ? top[0]! : null;
+      // Only a snapshot can be merged with. Asking for that without one is refused, unless nothing has changed.
+      const added = await this.#layerOf(id, { upper, earlier, stack, merge: isFull && !earlier }, true);
+      if (!added) return [...stack];
+      if (!isFull) return [...stack, added];
+      // Merging reads the store, so it is done apart, while the workload runs.
+      const merged = await layers.using([added], ([folder]) =>
+        this.#layerOf(id, { upper: folder!, earlier, stack, merge: true }, false),
+      );
+      return merged ? stack.with(-1, merged) : [...stack];
+    });
+  }
+
+  /** The digest of the layer, which is then in the store. Null if there is nothing to put in one. */
+  async #layerOf(id: string, task: Task, isLive: boolean): Promise<string | null> {
+    // A call on a hung store may outlive this attempt, and must not find the next one's file.
+    const pack = { ...task, file: join(this.#scratch(id), randomUUID()), bounds: PACK_BOUNDS };
+    const verdict = await this.#packing(async () => {
+      const { launcher } = await this.ports.workshop();
+      try {
+        if (isLive) await this.ports.freeze(id);
+        await mkdir(this.#scratch(id), 0o700).catch((error: unknown) => {
+          if (!isErrno(error, 'EEXIST')) throw error;
+        });
+        await writeFile(pack.file, '');
+        return await launcher.run([packInstruction(pack)]);
+      } finally {
+        if (isLive) await this.ports.thaw(id);
+      }
+    });
+    return wasPacked(verdict, pack) ? addLayer(this.ports.store, pack.file) : null;
+  }
+}
