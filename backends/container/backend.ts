@@ -19,6 +19,8 @@ import { launchInstructions } from './launch.js';
 import { type KillLedger, MemoryVerdicts, NO_KILLS } from './memory-verdict.js';
 import { Overcommit, type Resident } from './overcommit.js';
 import { type ShortageWatch, shortageFile } from './shortage-watch.js';
+import { SnapshotCounts } from './snapshot-stack.js';
+import { Snapshots } from './snapshot.js';
 import { readState, saveState } from './state.js';
 import { type Site, type Workshop, openWorkshop } from './workshop.js';
 
@@ -36,6 +38,8 @@ export class ContainerBackend implements Backend {
   readonly #removing = pLimit(AT_ONCE);
   readonly #overcommit: Overcommit;
   readonly #shortages = new ShortageLog();
+  readonly #snapshots: Snapshots;
+  readonly #snapshotCounts = new SnapshotCounts();
   #workshop: Promise<Workshop>;
   #closed = false;
 
@@ -54,6 +58,12 @@ export class ContainerBackend implements Backend {
       residents: this.#connections,
       run: async (instructions) => (await this.#liveWorkshop()).launcher.run(instructions),
     });
+    this.#snapshots = new Snapshots({
+      ...{ home: site.home, store: site.store },
+      workshop: () => this.#liveWorkshop(),
+      freeze: (id) => this.freeze(id),
+      thaw: (id) => this.thaw(id, false),
+    });
     const onError = (err: unknown): void => logger.warn({ err }, 'cannot act on a shortage of memory');
     watch.start({
       onError,
@@ -71,13 +81,14 @@ export class ContainerBackend implements Backend {
     try {
       await this.#starting(async () => {
         const { launcher, layers, host } = await this.#liveWorkshop();
-        await layers.using(placement.spec.image.layers, (mounted) =>
+        await layers.using(placement.spec.image.layers, async (mounted) =>
           launcher.run(
             launchInstructions({
               placement,
               folder,
               cgroups,
               layers: mounted,
+              snapshots: await this.#snapshotCounts.of(launcher, placement.spec.image.layers, mounted),
               host,
               shortageFile: shortageFile(this.site.home),
             }),
@@ -100,6 +111,7 @@ export class ContainerBackend implements Backend {
     const state = await readState(sandboxFolder(this.site.home, placement.id));
     if (state?.incarnation !== placement.incarnation) return null;
     await this.#disconnect(placement.id, 'detach');
+    await this.#snapshots.discard(placement.id);
     return this.#connect(placement, openSteps, state.memory);
   }
 
@@ -127,8 +139,8 @@ export class ContainerBackend implements Backend {
     return this.#whileOpen(() => this.#overcommit.reclaim(id, what));
   }
 
-  snapshot(): Promise<ResolvedImage> {
-    return Promise.reject(failure('unsupported', 'This backend takes no snapshots.'));
+  snapshot(id: string, image: ResolvedImage, signal?: AbortSignal): Promise<ResolvedImage> {
+    return this.#whileOpen(() => this.#snapshots.take(id, image, signal));
   }
 
   measure(ids: readonly string[]): Promise<(Use | null)[]> {

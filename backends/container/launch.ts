@@ -6,6 +6,7 @@ import { SANDBOX_IDS } from '../host/layer-mounts.js';
 import type { HostTraits, SandboxCgroups } from '../host/sandbox-cgroups.js';
 import { CHANNEL } from './folders.js';
 import { type HostConfig, ROOT_FOLDER, ociConfig } from './oci-config.js';
+import { inheritRoot, lowerFolders } from './snapshot-stack.js';
 import { STAGE } from './stage.js';
 import { STATE_FILE, firstState } from './state.js';
 
@@ -24,6 +25,8 @@ export interface Launch {
   readonly cgroups: SandboxCgroups;
   /** Mounted, bottom to top. */
   readonly layers: readonly string[];
+  /** How many of the topmost layers are snapshots. */
+  readonly snapshots: number;
   readonly host: HostConfig & HostTraits;
   readonly shortageFile: string;
 }
@@ -33,6 +36,7 @@ export function launchInstructions({
   folder,
   cgroups,
   layers,
+  snapshots,
   host,
   shortageFile,
 }: Launch): Instruction[] {
@@ -49,7 +53,7 @@ export function launchInstructions({
   ];
   const guestArgs = descriptors.flatMap(([option], index) => [option, String(FIRST_FD + index)]);
   const config = ociConfig(host, placement.spec.memoryMb, guestArgs);
-  const lower = [STAGE.skeleton, ...layers.toReversed()].join(':');
+  const lower = lowerFolders(layers, snapshots);
   return [
     ...cgroups.enterAsGuest(),
     ...cgroups.makeWorkload(placement.spec, host),
@@ -63,6 +67,7 @@ export function launchInstructions({
     ['create', STATE_FILE, firstState(placement.incarnation)],
     ['folder', 'upper', '0755'],
     ['own', 'upper', SANDBOX_IDS.first],
+    ...inheritRoot(layers, snapshots, 'upper'),
     ['folder', 'work', '0700'],
 
     ['unshare-mounts'],

@@ -25,16 +25,23 @@ export interface SnapshotPorts {
   thaw(id: string): Promise<void>;
 }
 
-type Task = Omit<Pack, 'file' | 'bounds'>;
+interface Task extends Omit<Pack, 'file' | 'bounds'> {
+  /** Whether the workload can write to `upper`. */
+  readonly isLive: boolean;
+  readonly signal: AbortSignal | undefined;
+}
 
 export class Snapshots {
   readonly #packing = pLimit(PACKS_AT_ONCE);
 
   constructor(private readonly ports: SnapshotPorts) {}
 
-  async take(id: string, image: ResolvedImage): Promise<ResolvedImage> {
+  async take(id: string, image: ResolvedImage, signal?: AbortSignal): Promise<ResolvedImage> {
+    // A failure to remove the files is met again below.
+    const giveUp = (): void => void this.discard(id).catch(() => {});
+    signal?.addEventListener('abort', giveUp);
     try {
-      return { ...image, layers: await this.#stackWithChanges(id, image.layers) };
+      return { ...image, layers: await this.#stackWithChanges(id, image.layers, signal) };
     } catch (error) {
       if (error instanceof RollboxError) throw error;
       if (isErrno(error, 'ENOSPC', 'EDQUOT')) {
@@ -42,6 +49,7 @@ export class Snapshots {
       }
       throw failure('unavailable', `This node could not take the snapshot (${messageOf(error)}). Try again.`);
     } finally {
+      signal?.removeEventListener('abort', giveUp);
       await this.discard(id);
     }
   }
@@ -55,36 +63,45 @@ export class Snapshots {
     return join(sandboxFolder(this.ports.home, id), 'snapshot');
   }
 
-  async #stackWithChanges(id: string, stack: readonly string[]): Promise<string[]> {
+  async #stackWithChanges(id: string, stack: readonly string[], signal?: AbortSignal): Promise<string[]> {
     const { launcher, layers } = await this.ports.workshop();
     const upper = join(sandboxFolder(this.ports.home, id), 'upper');
     const isFull = stack.length >= LIMITS.layers;
     return layers.using(stack.slice(-1), async (top) => {
       const earlier = (await countSnapshots(launcher, top)) > 0 ? top[0]! : null;
       // Only a snapshot can be merged with. Asking for that without one is refused, unless nothing has changed.
-      const added = await this.#layerOf(id, { upper, earlier, stack, merge: isFull && !earlier }, true);
+      const added = await this.#layerOf(id, {
+        upper,
+        earlier,
+        stack,
+        merge: isFull && !earlier,
+        isLive: true,
+        signal,
+      });
       if (!added) return [...stack];
       if (!isFull) return [...stack, added];
       // Merging reads the store, so it is done apart, while the workload runs.
       const merged = await layers.using([added], ([folder]) =>
-        this.#layerOf(id, { upper: folder!, earlier, stack, merge: true }, false),
+        this.#layerOf(id, { upper: folder!, earlier, stack, merge: true, isLive: false, signal }),
       );
       return merged ? stack.with(-1, merged) : [...stack];
     });
   }
 
   /** The digest of the layer, which is then in the store. Null if there is nothing to put in one. */
-  async #layerOf(id: string, task: Task, isLive: boolean): Promise<string | null> {
+  async #layerOf(id: string, { isLive, signal, ...task }: Task): Promise<string | null> {
     // A call on a hung store may outlive this attempt, and must not find the next one's file.
     const pack = { ...task, file: join(this.#scratch(id), randomUUID()), bounds: PACK_BOUNDS };
     const verdict = await this.#packing(async () => {
       const { launcher } = await this.ports.workshop();
+      signal?.throwIfAborted();
       try {
         if (isLive) await this.ports.freeze(id);
         await mkdir(this.#scratch(id), 0o700).catch((error: unknown) => {
           if (!isErrno(error, 'EEXIST')) throw error;
         });
         await writeFile(pack.file, '');
+        signal?.throwIfAborted();
         return await launcher.run([packInstruction(pack)]);
       } finally {
         if (isLive) await this.ports.thaw(id);

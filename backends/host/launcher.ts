@@ -32,6 +32,12 @@ export type Instruction =
   | readonly ['reclaim', control: string, bytes: number, usage: string, stat: string, msMax: number]
   /** Reads back what the processes that are listed in the file have in swap. */
   | readonly ['prefetch', processes: string, msMax: number]
+  /** Makes a layer of a writable folder. `packInstruction` gives the arguments. */
+  | readonly ['pack', ...args: (string | number)[]]
+  /** Prints how many of these mounted layers, from the first on, were made by `pack`. Colons part them. */
+  | readonly ['count-snapshots', folders: string]
+  /** Copies a folder's mode, owner, time and extended attributes. */
+  | readonly ['copy-attributes', from: string, to: string]
   /** Comes last. */
   | readonly ['exec', program: string, ...args: string[]];
 

@@ -66,11 +66,17 @@ function refusal(verdict: string, { bounds, stack }: Pack): RollboxError {
         `The image has ${stack.length} layers, which leaves no room for a snapshot. Use one with fewer.`,
       );
     case 'no-room':
-      return failure('overloaded', "This node's disk has no room to pack a snapshot. Free some, and try again.");
+      return failure(
+        'overloaded',
+        "This node's disk has no room to pack a snapshot. Free some, and try again.",
+      );
     case 'changed':
       return failure('unavailable', 'A file call changed the files while they were packed. Try again.');
     case 'late':
-      return failure('stalled', `This node could not pack the files in ${bounds.timeMs / 1000} s. Check its disk.`);
+      return failure(
+        'stalled',
+        `This node could not pack the files in ${bounds.timeMs / 1000} s. Check its disk.`,
+      );
     case 'abandoned':
       return failure('unavailable', 'The snapshot was given up, as its sandbox or its node is stopping.');
     default:

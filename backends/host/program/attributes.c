@@ -25,13 +25,15 @@ void set_id_range(uint32_t first, uint32_t count) { first_id = first, id_count =
 
 static uint32_t unshift(uint32_t id) { return id - first_id < id_count ? id - first_id : NOBODY; }
 
-static bool starts_with(const char *text, const char *start) { return strncmp(text, start, strlen(start)) == 0; }
+static bool starts_with(const char *text, const char *start) {
+  return strncmp(text, start, strlen(start)) == 0;
+}
 
 static bool is_acl(const char *name) { return starts_with(name, "system.posix_acl_"); }
 
 /* These are the overlay's notes, or what the host's file system and security modules put on every file. */
 static bool is_hosts(const char *name) {
-  static const char *const STARTS[] = {OVERLAY_XATTR,   "trusted.SGI_", "security.selinux", "security.SMACK64",
+  static const char *const STARTS[] = {OVERLAY_XATTR,  "trusted.SGI_", "security.selinux", "security.SMACK64",
                                        "security.ima", "security.evm", "system.",          "btrfs."};
   for (size_t index = 0; index < sizeof STARTS / sizeof *STARTS; index++) {
     if (starts_with(name, STARTS[index])) return !is_acl(name);

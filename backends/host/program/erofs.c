@@ -1,6 +1,7 @@
 /*
- * The layout is that of the kernel's fs/erofs/erofs_fs.h. Every inode has the extended form, for its nanoseconds.
- * Inodes lie together in runs of blocks, with the content of small files, so a slow store is read in few pieces.
+ * The layout is that of the kernel's fs/erofs/erofs_fs.h. Every inode has the extended form, for its
+ * nanoseconds. Inodes lie together in runs of blocks, with the content of small files, so a slow store is
+ * read in few pieces.
  */
 #include "erofs.h"
 
@@ -75,7 +76,8 @@ static struct place place_inode(const struct attributes *attributes, uint64_t si
 uint64_t erofs_number(struct place place) { return place.offset / SLOT; }
 
 /* `where` is a block, a device or a chunk size, as the layout and the mode have it. */
-static uint64_t write_inode(struct place place, const struct attributes *attributes, int layout, uint32_t where) {
+static uint64_t write_inode(struct place place, const struct attributes *attributes, int layout,
+                            uint32_t where) {
   const struct stat *stat = &attributes->stat;
   uint8_t head[INODE + XATTR_HEADER] = {0};
   put(head, 1 | layout << 1, 2);
@@ -148,7 +150,8 @@ static uint64_t chunked_bytes(const struct extent *extents, size_t count, uint64
 
 static uint64_t write_chunked(const struct attributes *attributes, int file, const struct extent *extents,
                               size_t count, int bits) {
-  uint64_t size = attributes->stat.st_size, chunk = 1ULL << bits, table_bytes = 4 * (((size - 1) >> bits) + 1);
+  uint64_t size = attributes->stat.st_size, chunk = 1ULL << bits,
+           table_bytes = 4 * (((size - 1) >> bits) + 1);
   struct place place = {take_slots(head_bytes(attributes) + table_bytes), size, false};
   uint64_t table = place.offset + head_bytes(attributes), latest = UINT64_MAX, stored_at = 0;
   uint8_t holes[16 * BLOCK], block[4];
@@ -200,7 +203,8 @@ uint64_t erofs_write_link(const struct attributes *attributes, const char *targe
 
 uint64_t erofs_write_special(const struct attributes *attributes) {
   uint32_t high = major(attributes->stat.st_rdev), low = minor(attributes->stat.st_rdev);
-  return write_inode(place_inode(attributes, 0), attributes, PLAIN, (low & 0xff) | high << 8 | (low & ~0xff) << 12);
+  return write_inode(place_inode(attributes, 0), attributes, PLAIN,
+                     (low & 0xff) | high << 8 | (low & ~0xff) << 12);
 }
 
 /* How many of the entries go into one block, and the bytes that they take there. */
@@ -212,7 +216,8 @@ static size_t fill_block(const struct member *entries, size_t count, size_t *byt
   return taken;
 }
 
-struct place erofs_place_folder(const struct attributes *attributes, const struct member *entries, size_t count) {
+struct place erofs_place_folder(const struct attributes *attributes, const struct member *entries,
+                                size_t count) {
   uint64_t size = 0;
   for (size_t done = 0, bytes; done < count; size = round_up(size, BLOCK) + bytes) {
     done += fill_block(entries + done, count - done, &bytes);
@@ -249,7 +254,8 @@ void erofs_add_xattr(struct attributes *attributes, const char *name, const void
   static const char *const PREFIXES[] = {
       NULL, "user.", "system.posix_acl_access", "system.posix_acl_default", "trusted.", NULL, "security."};
   size_t index = sizeof PREFIXES / sizeof *PREFIXES;
-  while (--index && !(PREFIXES[index] && strncmp(name, PREFIXES[index], strlen(PREFIXES[index])) == 0)) continue;
+  while (--index && !(PREFIXES[index] && strncmp(name, PREFIXES[index], strlen(PREFIXES[index])) == 0))
+    continue;
   if (index == 0) conclude("xattrs");
   name += strlen(PREFIXES[index]);
   size_t length = strlen(name), bytes = round_up(4 + length + size, 4);

@@ -33,7 +33,8 @@ uint64_t erofs_write_file(const struct attributes *attributes, int file);
 uint64_t erofs_write_link(const struct attributes *attributes, const char *target, size_t size);
 uint64_t erofs_write_special(const struct attributes *attributes);
 /* The entries are sorted by their bytes, and include "." and "..". */
-struct place erofs_place_folder(const struct attributes *attributes, const struct member *entries, size_t count);
+struct place erofs_place_folder(const struct attributes *attributes, const struct member *entries,
+                                size_t count);
 uint64_t erofs_number(struct place place);
 void erofs_write_folder(struct place place, const struct attributes *attributes, const struct member *entries,
                         size_t count);

@@ -16,4 +16,9 @@ void mount_layer(char **args);
 void reclaim_memory(char **args);
 void prefetch_memory(char **args);
 
+/* The "pack", "count-snapshots" and "copy-attributes" instructions. */
+void pack_layer(char **args);
+void count_snapshots(char **args);
+void copy_attributes(char **args);
+
 #endif

@@ -1,8 +1,8 @@
 /*
  * Packs an overlay's writable folder as a layer, alone or merged with the layer right below it.
  *
- * The tree is a workload's. Every call names one entry of an open folder and follows no link, so no path is too
- * long and none leads outside. Only regular files and folders are opened.
+ * The tree is a workload's. Every call names one entry of an open folder and follows no link, so no path is
+ * too long and none leads outside. Only regular files and folders are opened.
  */
 #include <dirent.h>
 #include <errno.h>
@@ -26,9 +26,7 @@
 enum { LOOK_EVERY_MS = 20, LOOK_ABOVE_BYTES = 1 << 20, LISTED_BYTES_MAX = 256 << 20, ENTRY_OVERHEAD = 64 };
 enum { READ_FLAGS = O_RDONLY | O_NOFOLLOW | O_NOATIME | O_NONBLOCK | O_NOCTTY };
 
-static struct {
-  uint64_t bytes, entries, depth, spare_bytes, deadline_ms;
-} bounds;
+static struct { uint64_t bytes, entries, depth, spare_bytes, deadline_ms; } bounds;
 static int output;
 static uint64_t entry_count, listed_bytes;
 
@@ -114,7 +112,8 @@ static struct folder look_below(struct folder parent, const char *name) {
   errno = EINVAL;
   if (strcmp(name, "..") == 0) must(-1, "redirect");
   int lower = parent.lower < 0 ? -1 : openat(parent.lower, name, READ_FLAGS | O_DIRECTORY);
-  if (parent.lower < 0 || (lower < 0 && errno == ENOENT)) return (struct folder){-1, -1, extend(parent.below, name)};
+  if (parent.lower < 0 || (lower < 0 && errno == ENOENT))
+    return (struct folder){-1, -1, extend(parent.below, name)};
   if (lower < 0 && (errno == ENOTDIR || errno == ELOOP)) return (struct folder){-1, -1, NULL};
   if (is_opaque(must(lower, "open a folder"))) return (struct folder){-1, lower, NULL};
   char *redirect = read_note(lower, OVERLAY_XATTR "redirect"), *rest;
@@ -173,7 +172,8 @@ static void list_into(struct listing *listing, int folder) {
   if (!stream) must(-1, "list");
   for (struct dirent *found; errno = 0, (found = readdir(stream));) {
     if (listing->count == listing->room) {
-      listing->entries = resize(listing->entries, (listing->room = 2 * listing->room + 8) * sizeof(struct member));
+      listing->entries =
+          resize(listing->entries, (listing->room = 2 * listing->room + 8) * sizeof(struct member));
     }
     listing->entries[listing->count++] = (struct member){.name = duplicate(found->d_name)};
     if ((listed_bytes += ENTRY_OVERHEAD + strlen(found->d_name)) > LISTED_BYTES_MAX) conclude("names");
@@ -201,8 +201,10 @@ static struct listing list(struct folder folder) {
   qsort(listing.entries, listing.count, sizeof(struct member), by_name);
   size_t kept = 1;
   for (struct member *entry = listing.entries + 1; entry < listing.entries + listing.count; entry++) {
-    if (by_name(entry, listing.entries + kept - 1) == 0) forget(entry->name);
-    else listing.entries[kept++] = *entry;
+    if (by_name(entry, listing.entries + kept - 1) == 0)
+      forget(entry->name);
+    else
+      listing.entries[kept++] = *entry;
   }
   listing.count = kept;
   if ((entry_count += kept - 2) > bounds.entries) conclude("entries");
@@ -225,7 +227,8 @@ static uint64_t pack_content(const char *name, const struct stat *stat) {
     }
     close(file);
   } else if (S_ISLNK(stat->st_mode)) {
-    inode = erofs_write_link(&attributes, target, unless_changed(readlink(name, target, sizeof target), "link"));
+    inode =
+        erofs_write_link(&attributes, target, unless_changed(readlink(name, target, sizeof target), "link"));
   } else {
     inode = erofs_write_special(&attributes);
   }
@@ -237,7 +240,9 @@ struct linked {
   uint64_t device, source, inode;
 };
 
-static int by_source(const void *one, const void *other) { return memcmp(one, other, offsetof(struct linked, inode)); }
+static int by_source(const void *one, const void *other) {
+  return memcmp(one, other, offsetof(struct linked, inode));
+}
 
 static uint64_t pack_file(const char *name, const struct stat *stat) {
   static void *seen;
@@ -262,8 +267,10 @@ static uint64_t pack_folder(struct folder folder, const char *name, const struct
                             uint64_t parent_inode, uint64_t depth) {
   if (depth > bounds.depth) conclude("depth");
   struct attributes attributes = folder_attributes(folder.upper >= 0 ? folder.upper : folder.lower);
-  if (depth == 0) erofs_add_xattr(&attributes, SNAPSHOT_MARK, "1", 1);
-  else add_notes(&attributes, folder.below, parent_below, name);
+  if (depth == 0)
+    erofs_add_xattr(&attributes, SNAPSHOT_MARK, "1", 1);
+  else
+    add_notes(&attributes, folder.below, parent_below, name);
   /* Without it, a folder that no other layer has would list its whiteouts. */
   erofs_add_xattr(&attributes, OVERLAY_XATTR "origin", "", 0);
   struct listing listing = list(folder);
@@ -281,7 +288,8 @@ static uint64_t pack_folder(struct folder folder, const char *name, const struct
     } else if (strcmp(entry->name, "..") == 0) {
       entry->inode = depth == 0 ? inode : parent_inode;
     } else {
-      bool is_upper = folder.upper >= 0 && fstatat(folder.upper, entry->name, &stat, AT_SYMLINK_NOFOLLOW) == 0;
+      bool is_upper =
+          folder.upper >= 0 && fstatat(folder.upper, entry->name, &stat, AT_SYMLINK_NOFOLLOW) == 0;
       if (!is_upper && folder.upper >= 0 && (errno != ENOENT || folder.lower < 0)) unless_changed(-1, "stat");
       if (!is_upper) unless_changed(fstatat(folder.lower, entry->name, &stat, AT_SYMLINK_NOFOLLOW), "stat");
       if (S_ISDIR(stat.st_mode)) {
@@ -306,7 +314,8 @@ static uint64_t pack_folder(struct folder folder, const char *name, const struct
   return inode;
 }
 
-/* Whether the writable folder is empty, with the root that it took from `inherited`. Times alone do not count. */
+/* Whether the writable folder is empty, with the root that it took from `inherited`. Times alone do not
+ * count. */
 static bool is_unchanged(int upper, int inherited) {
   DIR *stream = fdopendir(must(openat(upper, ".", READ_FLAGS), "list"));
   if (!stream) must(-1, "list");
@@ -330,7 +339,8 @@ void pack_layer(char **args) {
     sscanf(args[3] + 2 * index, "%2hhx", &uuid[index]);
   }
   set_id_range(atol(args[4]), atol(args[5]));
-  bounds = (typeof(bounds)){atoll(args[6]), atoll(args[7]), atoll(args[8]), atoll(args[9]), now_ms() + atoll(args[10])};
+  bounds = (typeof(bounds)){atoll(args[6]), atoll(args[7]), atoll(args[8]), atoll(args[9]),
+                            now_ms() + atoll(args[10])};
 
   /* The launcher ends with the daemon. */
   must(prctl(PR_SET_PDEATHSIG, SIGKILL), "prctl");
