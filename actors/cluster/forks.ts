@@ -14,18 +14,19 @@ import { projectOf, sandboxKey } from '../protocol/subjects.js';
 import type { SandboxActor } from '../runtime/actor.js';
 import type { Context } from '../runtime/context.js';
 import { Copy } from '../runtime/copy.js';
-import { verdictOn } from '../runtime/orphans.js';
 import { backOff, detach, persist } from '../runtime/patience.js';
 import { endOfFailure } from '../runtime/perform.js';
+import type { Watcher } from '../runtime/watchers.js';
 import { decideFinish } from '../sandbox/decide-step.js';
 import { restarted } from '../sandbox/endings.js';
-import { childNames, forkFailed, isChildOf, mayReplace, nameTaken } from '../sandbox/fork.js';
+import { childNames, forkFailed, holderOf, isChildOf, nameTaken } from '../sandbox/fork.js';
 import { openStep, type SandboxState } from '../sandbox/state.js';
 import type { Supervisor } from '../supervisor/supervisor.js';
 import { ask, type Dismissal } from './ask.js';
-import type { Placement } from './placement.js';
+import type { Placement, Ticket } from './placement.js';
 
 const WAIT_MS = 2000;
+const DAY_MS = 24 * 3_600_000;
 const POLL_FIRST_MS = 10;
 const POLL_MAX_MS = 500;
 
@@ -35,12 +36,26 @@ interface Fork {
   readonly image: ResolvedImage;
   /** Why it cannot become whole. */
   failure: unknown;
+  /** Its creations that may be waiting for room. */
+  readonly tickets: Set<Ticket>;
 }
 
 interface Birth {
   readonly name: string;
   readonly parent: Parentage;
   readonly copy: Copy;
+}
+
+/** Resolves at the fork's end. It is heard as it is folded, since deleting the parent leaves no journal to read. */
+async function isWhole(actor: SandboxActor, number: number): Promise<boolean> {
+  let whole: boolean | null = null;
+  const settled: Watcher = (events) => {
+    for (const event of events)
+      if (event.type === 'step-finished' && event.number === number) whole = !event.error;
+    return whole !== null || !actor.live;
+  };
+  while (!settled([])) await actor.until(DAY_MS, settled);
+  return whole === true;
 }
 
 export class Forks {
@@ -51,7 +66,11 @@ export class Forks {
   ) {}
 
   raise(actor: SandboxActor, step: StepAccepted, image: ResolvedImage): void {
-    detach(this.context, 'fork a sandbox', this.run({ actor, step, image, failure: null }));
+    detach(
+      this.context,
+      'fork a sandbox',
+      this.run({ actor, step, image, failure: null, tickets: new Set() }),
+    );
   }
 
   /** Ends a sandbox of this node's, for a fork. */
@@ -70,42 +89,62 @@ export class Forks {
       parent: { name, id, step: step.number, index, sequence },
       copy: new Copy(context, sandboxKey(projectOf(actor.copy.key), child, context.journal.shardCount)),
     }));
+    const whole = isWhole(actor, step.number);
+    const withdraw = (): void => fork.tickets.forEach((ticket) => this.placement.withdraw(ticket));
+    void whole.then(withdraw);
     const forAll = <T>(act: (birth: Birth) => Promise<T>): Promise<(T | null)[]> =>
       Promise.all(
-        births.map((birth) => act(birth).catch((error: unknown) => ((fork.failure ??= error), null))),
+        births.map((birth) =>
+          act(birth).catch((error: unknown) => {
+            fork.failure ??= error;
+            withdraw();
+            return null;
+          }),
+        ),
       );
 
     // All names are looked at before any is taken, so that a slip of the caller's ends nothing and starts nothing.
-    await forAll((birth) => this.look(birth));
+    await forAll((birth) => this.look(fork, birth));
     const children = await forAll((birth) => this.bear(fork, birth));
-    if (!fork.failure && children.includes(null)) return this.undoUnlessWhole(fork, births);
-    const end: StepEnd = fork.failure
-      ? endOfFailure(fork.failure, null)
-      : { result: { kind: 'children', children: children as Child[] } };
-    await actor.commit((state) => decideFinish(state, actor.id, step.number, end));
-    return this.undoUnlessWhole(fork, births);
+    if (fork.failure || !children.includes(null)) {
+      const end: StepEnd = fork.failure
+        ? endOfFailure(fork.failure, null)
+        : { result: { kind: 'children', children: children as Child[] } };
+      await actor.commit((state) => decideFinish(state, actor.id, step.number, end));
+    }
+    // The journal decides, not `failure`: an earlier daemon's entry may land late, and may say that it is whole.
+    if (!(await whole)) await this.undo(fork, births);
   }
 
-  /** Only after the verdict is in the journal: an earlier daemon's may land late, and may say that it is whole. */
-  private async undoUnlessWhole({ actor, step }: Fork, births: readonly Birth[]): Promise<void> {
+  private async undo({ actor, step }: Fork, births: readonly Birth[]): Promise<void> {
     const { context } = this;
-    const { parent } = births[0] as Birth;
-    const verdict = await persist(context, 'read a fork', () => verdictOn(context, actor.copy.key, parent));
-    if (verdict !== 'failed') return;
     context.reached('fork-undone');
     context.logger.info({ sandbox: actor.id, step: step.number }, 'undoing a fork');
     await Promise.all(
-      births.map(async ({ copy }) => {
+      births.map(async ({ copy, parent }) => {
         await persist(context, 'read a child', () => copy.catchUp());
         if (isChildOf(copy.state, parent)) await this.end(copy, 'fork-failed');
       }),
     );
   }
 
-  private async look({ name, parent, copy }: Birth): Promise<void> {
+  /** Throws if the name is not this fork's to take. */
+  private async look({ actor }: Fork, { name, parent, copy }: Birth): Promise<void> {
     await persist(this.context, 'read a child', () => copy.catchUp());
-    const { state } = copy;
-    if (state && !isChildOf(state, parent) && !mayReplace(state, parent)) throw errorFrom(nameTaken(name));
+    const other = isChildOf(copy.state, parent) ? null : (copy.state as SandboxState | null);
+    if (!other) return;
+    const holder = holderOf(other, parent);
+    if (holder === 'earlier-attempt') return;
+    if (holder === 'same-attempt' && (await this.hasFailed(actor, (other.info.parent as Parentage).step)))
+      return;
+    throw errorFrom(nameTaken(name));
+  }
+
+  private async hasFailed({ copy, live }: SandboxActor, number: number): Promise<boolean> {
+    if (!live || openStep(live, number)) return false;
+    const sequence = copy.steps.finishedAt(number);
+    const end = await persist(this.context, 'read a fork', () => copy.eventAt(sequence, 'step-finished'));
+    return end.error != null;
   }
 
   /** Resolves once the child is ready. Null if the fork has ended first. */
@@ -119,7 +158,7 @@ export class Forks {
         if (state.info.error) throw errorFrom(state.info.error);
         await sleep(context.clock, Math.min(POLL_MAX_MS, POLL_FIRST_MS * round));
       } else if (copy.state && copy.state.phase !== 'ended') {
-        await this.end(copy, 'restarted');
+        await this.end(copy, holderOf(copy.state, parent) === 'same-attempt' ? 'fork-failed' : 'restarted');
         await backOff(context, round);
       } else {
         await this.place(fork, birth);
@@ -127,7 +166,7 @@ export class Forks {
         await local?.until(WAIT_MS, () => local.live?.phase !== 'creating');
         if (local?.live?.phase === 'running' && isChildOf(local.live, parent)) return { name, id: local.id };
       }
-      await this.look(birth);
+      await this.look(fork, birth);
     }
     return null;
   }
@@ -155,6 +194,7 @@ export class Forks {
       head: copy.head,
       fork: { parent, spec: { ...spec, image } },
     });
+    fork.tickets.add(ticket);
     try {
       while (this.isWanted(fork) && (await placement.wait(ticket, WAIT_MS)) === undefined);
     } catch (error) {

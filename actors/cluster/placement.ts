@@ -100,10 +100,15 @@ export class Placement {
   dropAbandoned(): void {
     const nowMs = this.context.clock.monotonicMs();
     for (const ticket of this.tickets.values()) {
-      if (nowMs > ticket.wantedUntilMs && this.queueOf(ticket.creation).remove(ticket.job, ticket)) {
-        this.drop(ticket, failure('unavailable', 'The creation was abandoned. Try again.'));
-      }
+      if (nowMs > ticket.wantedUntilMs) this.withdraw(ticket);
     }
+  }
+
+  /** A creation that is on its way to a node cannot be called back, but it is not sent to another. */
+  withdraw(ticket: Ticket): void {
+    ticket.wantedUntilMs = -Infinity;
+    if (this.queueOf(ticket.creation).remove(ticket.job, ticket))
+      this.drop(ticket, failure('unavailable', 'The creation was abandoned. Try again.'));
   }
 
   /** Sends waiting creations on for as long as some node has room. */
@@ -179,7 +184,10 @@ export class Placement {
       if (outcome === 'created') {
         this.tickets.delete(ticket.id);
         ticket.resolve(target === 'here' ? this.context.node : target.node);
-      } else this.queueOf(creation).push(ticket.job, ticket);
+      } else {
+        this.queueOf(creation).push(ticket.job, ticket);
+        if (ticket.wantedUntilMs === -Infinity) this.withdraw(ticket);
+      }
     } catch (error) {
       this.drop(ticket, error);
     }

@@ -11,7 +11,7 @@ import { openStep, type SandboxState } from '../sandbox/state.js';
 import { capture } from './capture.js';
 import type { Context } from './context.js';
 import type { Copy, Listener } from './copy.js';
-import { endIfOrphaned } from './orphans.js';
+import { endIfOrphaned, mayBeOrphan } from './orphans.js';
 import { detach, persist } from './patience.js';
 import { Payloads } from './payloads.js';
 import { perform } from './perform.js';
@@ -89,11 +89,10 @@ export class SandboxActor implements Listener {
     // A caller may have been waiting for a background process, which no event shows.
     if (recovered && state.open.length > 0) this.touch();
     if (awaitedCapture(state)) this.context.reached('capture-redone');
-    if (state.captures.length > 0) this.context.reached('fork-resumed');
-    if (state.rest.everPaused || awaitedCapture(state)) this.frozen = null;
-    const { parent, stepCount } = state.info;
-    if (parent && stepCount === 0)
-      detach(this.context, 'look for a parent', endIfOrphaned(this.context, this, parent));
+    if (state.captures.some(({ number }) => openStep(state, number)?.action.kind === 'fork'))
+      this.context.reached('fork-resumed');
+    if (state.rest.everFrozen) this.frozen = null;
+    if (mayBeOrphan(state)) detach(this.context, 'look for a parent', endIfOrphaned(this.context, this));
     const connecting = state.phase === 'creating' ? this.boot(recovered) : this.adopt();
     this.call(
       'start',
@@ -172,9 +171,10 @@ export class SandboxActor implements Listener {
   /** Children need nothing more of their parent, so its being paused does not hold them up. */
   private raiseChildren(state: SandboxState): void {
     for (const { number, image } of state.captures) {
-      if (number <= this.raised) continue;
+      const step = openStep(state, number) as StepAccepted;
+      if (number <= this.raised || step.action.kind !== 'fork') continue;
       this.raised = number;
-      this.parent.raise(this, openStep(state, number) as StepAccepted, image);
+      this.parent.raise(this, step, image);
     }
   }
 

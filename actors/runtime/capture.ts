@@ -1,8 +1,11 @@
+import assert from 'node:assert/strict';
 import { hasCode, RollboxError } from '../protocol/errors.js';
-import type { StepAccepted } from '../protocol/events.js';
+import type { SandboxEvent, StepAccepted } from '../protocol/events.js';
 import { contentName } from '../protocol/images.js';
 import type { ResolvedImage } from '../protocol/options.js';
+import type { StepEnd } from '../protocol/results.js';
 import { decideFinish } from '../sandbox/decide-step.js';
+import { capturedBy } from '../sandbox/fork.js';
 import { openStep, type SandboxState } from '../sandbox/state.js';
 import type { SandboxActor } from './actor.js';
 import type { Context } from './context.js';
@@ -31,36 +34,55 @@ async function patiently<T>(
   return null;
 }
 
+/** Records the image, and with it the end of a snapshot that needs no name. */
+function decideCaptured(
+  state: SandboxState,
+  { number, action }: StepAccepted,
+  image: ResolvedImage,
+): SandboxEvent[] {
+  // An earlier daemon's entry may have landed late.
+  if (!openStep(state, number) || capturedBy(state, number)) return [];
+  const captured = { type: 'captured', number, image } as const;
+  if (action.kind !== 'snapshot' || action.name) return [captured];
+  return [captured, { type: 'step-finished', number, ...endWith(image) }];
+}
+
+const endWith = (image: ResolvedImage): StepEnd => ({ result: { kind: 'image', image: contentName(image) } });
+
+async function pack(context: Context, actor: SandboxActor, step: StepAccepted): Promise<void> {
+  const { spec } = actor.live as SandboxState;
+  const image = await patiently(context, actor, () => actor.backend.snapshot(actor.id, spec.image));
+  if (!image) return;
+  await patiently(context, actor, () => context.images.save(contentName(image), image));
+  await actor.commit((state) => decideCaptured(state, step, image));
+}
+
+/** Only once the image is recorded: the files may be packed twice, and the name must not point at the other result. */
+async function name(
+  context: Context,
+  actor: SandboxActor,
+  step: StepAccepted,
+  image: ResolvedImage,
+): Promise<void> {
+  const { action, number } = step;
+  assert(action.kind === 'snapshot' && action.name, 'any other step has no more to wait for');
+  const chosen = action.name;
+  await patiently(context, actor, () => context.images.save(chosen, image));
+  await actor.commit((state) => decideFinish(state, actor.id, number, endWith(image)));
+}
+
 /**
- * Packs the files for a `snapshot` or `fork` step, and records that. Doing it again after a crash changes nothing in
- * the sandbox, and no later step has begun.
+ * Does the next part of a `snapshot` or `fork` step, and records that. Doing it again after a crash changes nothing
+ * in the sandbox, and no later step has begun.
  */
 export async function capture(context: Context, actor: SandboxActor, step: StepAccepted): Promise<void> {
-  const { number, action } = step;
-  const { spec } = actor.live as SandboxState;
-  const name = (action.kind === 'snapshot' && action.name) || null;
-  let image: ResolvedImage;
+  const image = capturedBy(actor.live as SandboxState, step.number);
   try {
-    const packed = await patiently(context, actor, () => actor.backend.snapshot(actor.id, spec.image));
-    if (!packed) return;
-    image = packed;
-    for (const known of name ? [contentName(image), name] : [contentName(image)]) {
-      await patiently(context, actor, () => context.images.save(known, image));
-    }
+    await (image ? name(context, actor, step, image) : pack(context, actor, step));
   } catch (err) {
     if (hasCode(err, 'lost')) return actor.endLost('its processes were gone');
     if (!(err instanceof RollboxError))
       context.logger.error({ err, sandbox: actor.id }, 'failed to take a snapshot');
-    return actor.commit((state) => decideFinish(state, actor.id, number, endOfFailure(err, actor.guest)));
+    await actor.commit((state) => decideFinish(state, actor.id, step.number, endOfFailure(err, actor.guest)));
   }
-  await actor.commit((state) => {
-    // An earlier daemon's entry may have landed late.
-    if (!openStep(state, number) || state.captures.some((known) => known.number === number)) return [];
-    const captured = { type: 'captured', number, image } as const;
-    if (action.kind === 'fork') return [captured];
-    return [
-      captured,
-      { type: 'step-finished', number, result: { kind: 'image', image: contentName(image) } },
-    ];
-  });
 }

@@ -3,6 +3,7 @@ import { sleep } from '../ports/world.js';
 import type { JournalEvent, Parentage } from '../protocol/events.js';
 import { projectOf, sandboxKey, type JournalKey } from '../protocol/subjects.js';
 import { forkFailed } from '../sandbox/fork.js';
+import type { SandboxState } from '../sandbox/state.js';
 import type { SandboxActor } from './actor.js';
 import type { Context } from './context.js';
 import { decodeEntry, messagesAfter } from './entries.js';
@@ -12,7 +13,7 @@ import { persist } from './patience.js';
 const LOOK_AFTER_MS = 5000;
 
 /** 'unknown': the parent has been deleted or purged. */
-export async function verdictOn(
+async function verdictOn(
   context: Context,
   key: JournalKey,
   parent: Parentage,
@@ -31,12 +32,21 @@ export async function verdictOn(
   return 'open';
 }
 
-/** Ends the child if its fork fails. A caller learns of children only from a whole fork, so a step is proof too. */
-export async function endIfOrphaned(context: Context, actor: SandboxActor, parent: Parentage): Promise<void> {
+/**
+ * The parent's worker learns of a child only from a whole fork, so a step of its own is proof. Anybody else may have
+ * found the child by its name.
+ */
+export function mayBeOrphan({ info, positions, token, creatorToken }: SandboxState): boolean {
+  return info.parent != null && !(positions > 0 && token === creatorToken);
+}
+
+/** Ends the child if its fork fails. */
+export async function endIfOrphaned(context: Context, actor: SandboxActor): Promise<void> {
+  const parent = actor.live?.info.parent as Parentage;
   const key = sandboxKey(projectOf(actor.copy.key), parent.name, context.journal.shardCount);
-  for (let waitMs = LOOK_AFTER_MS; ; waitMs = Math.min(2 * waitMs, 12 * LOOK_AFTER_MS)) {
-    await sleep(context.clock, waitMs);
-    if (!actor.live || actor.live.info.stepCount > 0) return;
+  for (;;) {
+    await sleep(context.clock, LOOK_AFTER_MS);
+    if (!actor.live || !mayBeOrphan(actor.live)) return;
     const verdict = await persist(context, 'read a fork', () => verdictOn(context, key, parent));
     if (verdict === 'open') continue;
     if (verdict !== 'failed') return;

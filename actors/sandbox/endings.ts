@@ -1,7 +1,9 @@
 // How sandboxes end, and whom each ending blames.
+import { isBackground, isCapture } from '../protocol/actions.js';
 import { errorData, failure, type ErrorData, type RollboxError } from '../protocol/errors.js';
 import type { Ended } from '../protocol/events.js';
-import { isBusy, type SandboxState } from './state.js';
+import { awaitedCapture } from './fork.js';
+import type { SandboxState } from './state.js';
 
 const RESTART = "Pass ifExists: 'restart' to begin again.";
 const MASK = `This is not the model's fault: mask the rollout. ${RESTART}`;
@@ -52,10 +54,18 @@ export const leftPaused: Ending = ending('expired', (name, { spec }) =>
   ),
 );
 
+/** A snapshot or a fork waits for the platform, and so do the steps behind it. */
+function isWorking(state: SandboxState): boolean {
+  const until = awaitedCapture(state)?.number ?? Infinity;
+  return state.open.some(
+    ({ number, action }) => number < until && !isBackground(action) && !isCapture(action),
+  );
+}
+
 /** A command that is still running has used the time up, and must gain nothing by that. */
 export const outlived: Ending = ending('expired', (name, state) =>
   errorData('expired', `Sandbox ${name} reached its lifetimeMs of ${state.spec.lifetimeMs}. ${RESTART}`, {
-    blame: isBusy(state) ? 'workload' : 'caller',
+    blame: isWorking(state) ? 'workload' : 'caller',
   }),
 );
 

@@ -1,15 +1,20 @@
 // The rules of snapshots and forks.
-import { isCapture, type ActionOf } from '../protocol/actions.js';
+import type { ActionOf } from '../protocol/actions.js';
 import { errorData, failure, type ErrorData } from '../protocol/errors.js';
 import type { Ended, Parentage, StepAccepted } from '../protocol/events.js';
 import { LIMITS } from '../protocol/limits.js';
+import type { ResolvedImage } from '../protocol/options.js';
 import type { Ending } from './endings.js';
 import type { SandboxState } from './state.js';
 
-/** The first step that has yet to pack the sandbox's files. No later step begins before it has. */
+export const capturedBy = (state: SandboxState, number: number): ResolvedImage | undefined =>
+  state.captures.find((capture) => capture.number === number)?.image;
+
+/** The first step that has yet to pack the sandbox's files, or to name them. No later step begins before it has. */
 export function awaitedCapture(state: SandboxState): StepAccepted | undefined {
   return state.open.find(
-    (step) => isCapture(step.action) && !state.captures.some(({ number }) => number === step.number),
+    ({ action, number }) =>
+      action.kind === 'snapshot' || (action.kind === 'fork' && !capturedBy(state, number)),
   );
 }
 
@@ -54,10 +59,18 @@ export function requireForkable(
 export const isChildOf = (state: SandboxState | null, parent: Parentage): state is SandboxState =>
   state?.info.parent?.id === parent.id && state.info.parent.step === parent.step;
 
-/** Whether a fork may begin a new attempt under this name: the parent was restarted, or its earlier fork failed. */
-export function mayReplace({ info }: SandboxState, parent: Parentage): boolean {
-  if (info.parent?.name !== parent.name) return false;
-  return info.parent.id !== parent.id || info.error?.code === 'fork-failed' || info.status === 'failed';
+/**
+ * Whose a name is that a fork wants, and that has a sandbox which is no child of that fork. 'earlier-attempt': the
+ * parent has been restarted since, so the name is the fork's. 'same-attempt': it is if that other fork failed.
+ */
+export function holderOf(
+  { info }: SandboxState,
+  parent: Parentage,
+): 'earlier-attempt' | 'same-attempt' | 'other' {
+  if (info.parent?.name !== parent.name) return 'other';
+  if (info.parent.id === parent.id) return 'same-attempt';
+  // A node that was taken for dead may go on with a fork of an attempt that has been replaced.
+  return info.parent.sequence < parent.sequence ? 'earlier-attempt' : 'other';
 }
 
 export function nameTaken(name: string): ErrorData {

@@ -7,7 +7,8 @@ const PAUSE_IDS_KEPT = 8;
 export interface Rest {
   readonly pausedAtMs: number | null;
   readonly pauseIds: readonly string[];
-  readonly everPaused: boolean;
+  /** By a pause or for a snapshot, so a daemon that died may have left it either way. */
+  readonly everFrozen: boolean;
   readonly hold: { readonly from: number; readonly atMs: number } | null;
   /** Time spent in pauses and holds that are over. It does not count toward the lifetime. */
   readonly stoppedMs: number;
@@ -18,7 +19,7 @@ export interface Rest {
 export const UNDISTURBED: Rest = Object.freeze({
   pausedAtMs: null,
   pauseIds: [],
-  everPaused: false,
+  everFrozen: false,
   hold: null,
   stoppedMs: 0,
   reclaimed: null,
@@ -33,7 +34,7 @@ export function evolveRest(rest: Rest, event: RestEvent, atMs: number): Rest {
         ? [...rest.pauseIds, event.requestId].slice(-PAUSE_IDS_KEPT)
         : rest.pauseIds;
       const stoppedMs = stoppedSince(rest.pausedAtMs ?? rest.hold?.atMs);
-      return { ...rest, pausedAtMs: atMs, pauseIds, everPaused: true, stoppedMs };
+      return { ...rest, pausedAtMs: atMs, pauseIds, everFrozen: true, stoppedMs };
     }
     case 'woken':
       return {

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { inputOf, isBackground } from '../protocol/actions.js';
+import { inputOf, isBackground, isCapture } from '../protocol/actions.js';
 import type { Captured, Created, SandboxEvent, StepAccepted } from '../protocol/events.js';
 import type { Payload } from '../protocol/fields.js';
 import type { SandboxInfo } from '../protocol/info.js';
@@ -127,6 +127,7 @@ export function evolve(state: SandboxState | null, event: SandboxEvent, atMs: nu
       next.open = state.open.length === 0 ? [event] : [...state.open, event];
       if (!isBusy(state)) next.busySinceMs = atMs;
       if (state.rest.reclaimed) next.rest = { ...state.rest, reclaimed: null };
+      if (isCapture(event.action)) next.rest = { ...next.rest, everFrozen: true };
       next.activeAtMs = atMs;
       next.storedBytes += EVENT_BYTES + commandBytes + sizeOf(inputOf(event.action));
       return next;

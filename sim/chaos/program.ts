@@ -69,7 +69,10 @@ export function drawProgram(name: string, dice: Dice, { settings, idleTimeoutMs,
     thinkMs: dice.spread(0.01, 6) * beatMs,
   }));
   const ending = dice.pick(['stop', 'stop', 'stop', 'stop', 'stop-and-delete', 'abandon'] as const);
-  const busyMs = moves.reduce((sum, { runMs, thinkMs }) => sum + 2 * runMs + thinkMs + 2 * beatMs, 0);
+  const busyMs = moves.reduce((sum, { kind, runMs, thinkMs }) => {
+    const forksMs = kind.startsWith('fork') ? 8 * (settings.queueWaitMs + thinkMs) : 0;
+    return sum + 2 * runMs + thinkMs + 2 * beatMs + forksMs;
+  }, 0);
   return {
     name,
     moves,
