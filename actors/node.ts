@@ -13,6 +13,7 @@ import { every, persist, stoppable } from './runtime/patience.js';
 import { StoreGauge } from './runtime/store-gauge.js';
 import { evicted } from './sandbox/endings.js';
 import { Directory } from './server/directory.js';
+import { Jobs } from './server/jobs.js';
 import { serve } from './server/serve.js';
 import { usageOf } from './server/usage.js';
 import { DEFAULT_SETTINGS, type NodeSettings } from './settings.js';
@@ -92,6 +93,7 @@ export async function startNode(
     peers,
     watch,
     indexer,
+    jobs: new Jobs(context),
   });
 
   let left = false;

@@ -5,13 +5,19 @@ export { DEFAULTS, LIMITS } from '../actors/protocol/limits.js';
 
 export type { Client } from './client/client.js';
 export type { Files } from './client/files.js';
+export type * from './client/images.js';
 export type { Process, Stdin, Terminal } from './client/process.js';
 export type { Sandbox } from './client/sandbox.js';
 export type * from './client/types.js';
 export type { Action, SignalName } from '../actors/protocol/actions.js';
 export type { Blame, ErrorCode, ErrorData } from '../actors/protocol/errors.js';
 export type { Parentage } from '../actors/protocol/events.js';
-export type { ImageInfo } from '../actors/protocol/images.js';
+export type {
+  CollectionReport,
+  ImageInfo,
+  ImageSettings,
+  RegistryCredentials,
+} from '../actors/protocol/images.js';
 export type { Labels } from '../actors/protocol/fields.js';
 export type {
   NodeInfo,

@@ -29,6 +29,8 @@ export interface Journal {
   read(key: JournalKey, sequence: number): Promise<Stored[]>;
   /** The same for all the sandboxes of a shard. */
   scan(shard: number, sequence: number): Promise<Stored[]>;
+  /** The sequence of the shard's last message, or 0 if it has none. A scan that has reached it has missed nothing older. */
+  end(shard: number): Promise<number>;
   /** Removes the key's messages before `sequence`. */
   purge(key: JournalKey, sequence: number): Promise<void>;
 

@@ -1,7 +1,9 @@
 // Images as callers see them.
 import { z } from 'zod';
 import { encode, sha256 } from './codec.js';
+import { failure } from './errors.js';
 import * as field from './fields.js';
+import { LIMITS } from './limits.js';
 import type { ResolvedImage } from './options.js';
 
 /** A name that Rollbox makes from content. It can never point at anything else. */
@@ -12,6 +14,28 @@ export function contentName({ layers, env, user, workdir }: ResolvedImage): stri
 
 export const isContentName = (name: string): boolean => name.startsWith('sha256:');
 
+/** The image without files. It needs no record. */
+export const SCRATCH = 'scratch';
+export const SCRATCH_IMAGE: ResolvedImage = { layers: [], env: {}, user: 'root', workdir: '/' };
+
+/** The layers of images that are laid one over another, bottom to top. Throws if they are too many. */
+export function stackOf(images: readonly (readonly string[])[]): string[] {
+  const all: string[] = [];
+  for (const layers of images) {
+    const below = new Set(all);
+    // What an image was built on stays where it is. Lifted, it would hide what lower images changed in it.
+    const own = layers.findIndex((layer) => !below.has(layer));
+    all.push(...(own < 0 ? layers.slice(-1) : layers.slice(own)));
+  }
+  // The kernel refuses a layer twice in one overlay. Its topmost copy hides all that a lower one holds.
+  const stack = [...new Set(all.toReversed())].reverse();
+  if (stack.length <= LIMITS.layers) return stack;
+  throw failure(
+    'unsupported',
+    `The image and its layers make ${stack.length} layers; at most ${LIMITS.layers} can be stacked. Merge some.`,
+  );
+}
+
 /** Names under which builds keep their steps. */
 export const CACHE_PREFIX = 'cache:';
 
@@ -19,10 +43,12 @@ export const CACHE_PREFIX = 'cache:';
 export const isChosenName = (name: string): boolean => !isContentName(name) && !name.startsWith(CACHE_PREFIX);
 
 /** A name that a caller may point at an image. */
-export const imageName = field.name.refine(
-  (name) => !isContentName(name),
-  'must not begin with "sha256:", which is for names made from content',
-);
+export const imageName = field.name
+  .refine(
+    (name) => !isContentName(name),
+    'must not begin with "sha256:", which is for names made from content',
+  )
+  .refine((name) => name !== SCRATCH, `must not be "${SCRATCH}", which is the image without files`);
 
 /** What is given replaces the image's own; `env` is laid over it. */
 export const imageSettings = z.strictObject({
@@ -45,4 +71,19 @@ export interface ImageInfo extends ResolvedImage {
   /** Of its layers in the store, shared ones included. */
   readonly sizeBytes: number;
   readonly savedAtMs: number;
+}
+
+/** What a collection took or, in a dry run, would take. */
+export interface CollectionReport {
+  readonly dryRun: boolean;
+  readonly layers: number;
+  readonly freedBytes: number;
+  /** Content and cache names. */
+  readonly records: number;
+  /** Drafts, holds and index entries that nothing uses. */
+  readonly leftovers: number;
+  readonly keptLayers: number;
+  readonly keptBytes: number;
+  /** Of the kept layers, those that nothing names yet, and that work under way holds. */
+  readonly heldLayers: number;
 }

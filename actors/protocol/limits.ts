@@ -24,6 +24,10 @@ export const LIMITS = {
   labels: 64,
   labelChars: 1024,
   layers: 128,
+  /** Images in one prefetch. */
+  prefetchNames: 10_000,
+  /** Imports, prefetches and collections under way on one node. */
+  imageJobs: 10_000,
   /** Children of one fork. */
   children: 256,
   /** All the annotations of one sandbox, encoded. */

@@ -4,6 +4,13 @@ import { action, terminalSize } from './actions.js';
 import type { ErrorData } from './errors.js';
 import type { Entry, SandboxEvent } from './events.js';
 import * as field from './fields.js';
+import {
+  imageName,
+  imageSettings,
+  registryCredentials,
+  type CollectionReport,
+  type ImageInfo,
+} from './images.js';
 import { SANDBOX_STATUSES, type NodeInfo, type NodeUsage, type SandboxInfo } from './info.js';
 import { LIMITS } from './limits.js';
 import { ifExists, sandboxOptions } from './options.js';
@@ -15,6 +22,8 @@ const waitMs = field.waitMs.nullish();
 const caller = field.text.max(256).nullish();
 /** One attempt of one sandbox. */
 const attempt = { name, id };
+/** Work that outlasts a request. `requestId` is random, and the same in every copy. */
+const job = { requestId: id, waitMs };
 const blobName = z.string().regex(/^[0-9a-z-]{1,64}$/);
 const chunkIndex = count.max(LIMITS.fileBytes / LIMITS.chunkBytes);
 const someLabels = field.labels.refine(
@@ -108,6 +117,33 @@ export const REQUESTS = {
   /** Sent to one node. `evict` ends its sandboxes now, blame platform. `drain: false` opens it again. */
   drain: z.strictObject({ drain: z.boolean(), evict: z.boolean().nullish() }),
   fault: z.strictObject({ name, kind: z.enum(FAULT_KINDS) }),
+
+  'image-find': z.strictObject({ name }),
+  /** With `all`, content and cache names too. Send later pages to the `node` of the first. */
+  'image-list': z.strictObject({ all: z.boolean().nullish(), after: z.string().max(256).nullish() }),
+  'image-remove': z.strictObject({ name }),
+  /** The layers of `from` and of `layers`, less those of `above`. Without a name it has only its id. */
+  'image-define': z.strictObject({
+    name: imageName.nullish(),
+    from: name,
+    layers: sandboxOptions.shape.layers,
+    settings: imageSettings.nullish(),
+    above: name.nullish(),
+  }),
+  'image-import': z.strictObject({
+    reference: field.systemText(LIMITS.nameChars).min(1),
+    name: imageName.nullish(),
+    credentials: registryCredentials.nullish(),
+    ...job,
+  }),
+  /** Sent to one node. */
+  'image-prefetch': z.strictObject({ names: z.array(name).min(1).max(LIMITS.prefetchNames), ...job }),
+  /** `forget` names other clusters that no longer use the store. */
+  'image-gc': z.strictObject({
+    dryRun: z.boolean().nullish(),
+    forget: z.array(id).max(1024).nullish(),
+    ...job,
+  }),
 };
 
 export type Operation = keyof typeof REQUESTS;
@@ -116,6 +152,12 @@ export type Request<O extends Operation> = z.infer<(typeof REQUESTS)[O]>;
 export type StepProgress =
   | { readonly status: 'running'; readonly number: number; readonly replayed: boolean }
   | ({ readonly status: 'done'; readonly number: number; readonly replayed: boolean } & StepEnd);
+
+/** While 'pending', send the same request again to `node`. 'failed' is final, whatever its code. */
+export type JobProgress<Result> =
+  | { readonly status: 'pending'; readonly node: string }
+  | { readonly status: 'done'; readonly result: Result }
+  | { readonly status: 'failed'; readonly error: ErrorData };
 
 export interface Replies {
   /** While 'pending', send the same request again to `node`. */
@@ -160,6 +202,19 @@ export interface Replies {
   /** `sandboxes` is how many the node still holds. */
   drain: { readonly sandboxes: number };
   fault: { readonly sandbox: SandboxInfo };
+
+  'image-find': { readonly image: ImageInfo | null };
+  /** In no useful order. A page may be empty and still have a `next`. */
+  'image-list': {
+    readonly images: readonly ImageInfo[];
+    readonly next: string | null;
+    readonly node: string;
+  };
+  'image-remove': { readonly removed: boolean };
+  'image-define': { readonly image: ImageInfo };
+  'image-import': JobProgress<ImageInfo>;
+  'image-prefetch': JobProgress<{ readonly readBytes: number }>;
+  'image-gc': JobProgress<CollectionReport>;
 }
 
 /** Every reply on the wire. */

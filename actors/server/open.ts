@@ -4,6 +4,7 @@ import type { Replies, Request } from '../protocol/operations.js';
 import { decideOpen, type OpenDecision } from '../sandbox/decide-open.js';
 import { addressed } from '../sandbox/decide-step.js';
 import { commitTo, type Target } from './directory.js';
+import { importNamed } from './images.js';
 import { DEFAULT_WAIT_MS, type Handler, type Parts } from './parts.js';
 
 async function decide({ context }: Parts, target: Target, request: Request<'open'>): Promise<OpenDecision> {
@@ -59,7 +60,7 @@ export const open: Handler<'open'> = async (parts, project, request) => {
         if (reply) return reply;
         break;
       }
-      if (placed) break;
+      if (placed || !(await importNamed(parts, request.options ?? {}, leftMs))) break;
       ticket = placement.issue(ticketId, {
         project,
         name,

@@ -9,6 +9,7 @@ import type { Context } from '../runtime/context.js';
 import type { Reclaimer } from '../supervisor/reclaimer.js';
 import type { Supervisor } from '../supervisor/supervisor.js';
 import type { Directory } from './directory.js';
+import type { Jobs } from './jobs.js';
 
 /** The parts of a node that its request handlers use. */
 export interface Parts {
@@ -22,6 +23,7 @@ export interface Parts {
   readonly watch: Watch;
 
   readonly indexer: Indexer;
+  readonly jobs: Jobs;
 }
 
 /** `project` comes from the subject. A handler refuses by throwing a RollboxError. */

@@ -11,6 +11,7 @@ import { sandboxKey, type JournalKey } from '../protocol/subjects.js';
 import { SandboxActor, type Parent } from '../runtime/actor.js';
 import type { Context } from '../runtime/context.js';
 import { Copy } from '../runtime/copy.js';
+import { keptImage } from '../runtime/kept-image.js';
 import { detach, persist } from '../runtime/patience.js';
 import { specOf } from '../sandbox/defaults.js';
 import { lost, type Ending } from '../sandbox/endings.js';
@@ -131,7 +132,8 @@ export class Supervisor implements Parent {
     this.ask(demand, 1);
     let outcome: CreationOutcome = 'refused';
     try {
-      outcome = await this.admit(request, this.backendOf(kind) as Backend);
+      // Until `created` is in the journal, only the hold keeps a collection off the image.
+      outcome = await this.context.images.holding(() => this.admit(request, this.backendOf(kind) as Backend));
       if (outcome === 'raced') this.context.reached('creation-raced');
       return outcome;
     } finally {
@@ -215,9 +217,11 @@ export class Supervisor implements Parent {
   private async admit(request: Creation, backend: Backend): Promise<CreationOutcome> {
     const { context } = this;
     const { project, head, options, fork, ...given } = request;
-    const spec =
-      fork?.spec ??
-      specOf(options, await backend.resolve(options.image ?? DEFAULTS.image, options.layers ?? []));
+    const image = await keptImage(
+      context.images,
+      async () => fork?.spec.image ?? backend.resolve(options.image ?? DEFAULTS.image, options.layers ?? []),
+    );
+    const spec = fork?.spec ?? specOf(options, image);
     const copy = new Copy(context, sandboxKey(project, request.name, context.journal.shardCount));
     if (head > 0) await copy.catchUp();
     if (copy.head !== head || (copy.state && copy.state.phase !== 'ended')) return 'raced';

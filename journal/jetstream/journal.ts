@@ -82,6 +82,10 @@ export function createJournal(api: JetStreamApi, shardCount: number): Journal {
       );
     },
 
+    async end(shard) {
+      return (await api.last(shardStream(shard), `${JOURNAL_PREFIX}sandbox.${shard}.>`))?.sequence ?? 0;
+    },
+
     async purge(key, sequence) {
       // To the server, a bound of 0 or 1 means no bound.
       if (checked(sequence) > 1) await api.purge(journalStream(key), journalSubject(key), sequence);

@@ -17,8 +17,8 @@ t.test('docs/cli.md has every command and flag, and no other flag', async (t) =>
   t.strictSame(
     commands
       .slice(1)
-      .map((command) => command.name())
-      .filter((name) => !manual.includes(`rollbox ${name}`)),
+      .map((command) => `${command.parent?.name()} ${command.name()}`)
+      .filter((words) => !manual.includes(words)),
     [],
   );
   t.strictSame(new Set(manual.match(/(?<=`(-\w, )?)--[a-z][a-z-]*/g)), flags);

@@ -2,9 +2,10 @@
 import { readFileSync } from 'node:fs';
 import { Argument, Command, Option } from 'commander';
 import { LIMITS } from '../../actors/protocol/limits.js';
+import { addImageCommands } from './image/group.js';
 import { addNodeFlags } from './node-flags.js';
 import { addSimCommand } from './sim.js';
-import { duration, memory, pairs, positive, whole } from './values.js';
+import { duration, each, memory, pairs, positive, whole } from './values.js';
 
 const JSON_HELP = 'print JSON';
 const RELAY_HELP = `
@@ -27,6 +28,7 @@ function addSandboxFlags(command: Command): Command {
     .optionsGroup('For a new sandbox:')
     .option('--fresh', 'replace the sandbox of that name with a new one')
     .option('--image <image>', 'its image (default: base)')
+    .option('--layer <image>', 'stack this on the image; may be repeated, bottom to top', each)
     .option('--cpus <count>', 'its share of cores (default: 1)', positive)
     .option('--memory <size>', 'its memory (default: 1GiB)', memory)
     .addOption(
@@ -232,6 +234,7 @@ Exit code: 0 on success; 1 if Rollbox or its machines failed; 2 for a wrong comm
     );
   addWorkCommands(program);
   addSandboxCommands(program);
+  addImageCommands(program);
   addNodeCommands(program);
   addSimCommand(program);
   return program;

@@ -13,6 +13,7 @@ export interface TargetFlags {
   readonly timeout?: number;
   readonly fresh?: boolean;
   readonly image?: string;
+  readonly layer?: string[];
   readonly cpus?: number;
   readonly memory?: number;
   readonly priority?: Priority;
@@ -38,8 +39,8 @@ async function attachOrCreate(client: Client, name: string, flags: TargetFlags):
   return client.attach(name);
 }
 
-function creationOptions({ image, cpus, memory, priority, label }: TargetFlags): OpenOptions {
-  return { image, cpus, memoryMb: memory, priority, labels: label };
+function creationOptions({ image, layer, cpus, memory, priority, label }: TargetFlags): OpenOptions {
+  return { image, layers: layer, cpus, memoryMb: memory, priority, labels: label };
 }
 
 /** Runs a command in the named sandbox, or in one that lasts as long, and makes its exit code ours. */

@@ -49,6 +49,11 @@ export function existingFile(text: string): string {
   throw new InvalidArgumentError('There is no such file.');
 }
 
+/** For a flag that may be repeated. */
+export function each(text: string, earlier: string[] = []): string[] {
+  return [...earlier, text];
+}
+
 /** For a flag that may be repeated. The value may hold "=" too. */
 export function pairs(text: string, earlier: Record<string, string> = {}): Record<string, string> {
   const split = text.indexOf('=');
@@ -64,6 +69,12 @@ export function pairs(text: string, earlier: Record<string, string> = {}): Recor
 export function showMemory(sizeMb: number): string {
   if (sizeMb < 1000) return sizeMb < 0.5 ? '0' : `${Math.round(sizeMb)}M`;
   return sizeMb < 1000 * 1024 ? `${(sizeMb / 1024).toFixed(1)}G` : `${(sizeMb / 2 ** 20).toFixed(1)}T`;
+}
+
+/** As in 512 B or 1.5 GiB. */
+export function showSize(sizeBytes: number): string {
+  const [unit, scale] = Object.entries(SIZE_UNITS).findLast(([, bytes]) => sizeBytes >= bytes) ?? [];
+  return scale ? `${(sizeBytes / scale).toFixed(1)} ${unit}` : `${sizeBytes} B`;
 }
 
 /** In the largest unit that it fills, rounded down. */

@@ -1,4 +1,5 @@
 // Wires a node together, and runs it as this process.
+import { hostname } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { pino, type DestinationStream } from 'pino';
 import { startNode, type RunningNode } from '../../actors/node.js';
@@ -82,7 +83,11 @@ class Daemon {
       blobs,
       catalog: openCatalog(paths.catalog, clusterId),
       backends: [backend],
-      images: openImages({ store: layerStoreOf(home, config) }),
+      images: openImages({
+        store: layerStoreOf(home, config),
+        home,
+        user: { cluster: clusterId, description: `${home} on ${hostname()}` },
+      }),
       host: backend.host,
       fatal: (error: Error) => this.die(error),
     };

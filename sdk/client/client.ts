@@ -11,6 +11,8 @@ import { abandonable } from './abort.js';
 import { onlySignal, takeSignal, withOptions } from './arguments.js';
 import type { Transfers } from './files.js';
 import { readHistory } from './history.js';
+import type { ImageBuilder } from './image-builder.js';
+import { Images } from './images.js';
 import { Link, type LinkPorts } from './link.js';
 import { Opener } from './opener.js';
 import { Poll } from './poll.js';
@@ -42,6 +44,7 @@ export interface ClientSetup extends LinkPorts {
   readonly caller?: string | null;
   readonly retryForMs?: number | null;
   readonly transfers?: Transfers;
+  readonly imageBuilder?: ImageBuilder;
   /** Releases the transport. Called once. */
   readonly close?: () => void | Promise<void>;
 }
@@ -56,6 +59,7 @@ function checkSelector(
 }
 
 export class Client {
+  readonly images: Images;
   readonly #link: Link;
   readonly #opener: Opener;
   readonly #transfers: Transfers | null;
@@ -67,6 +71,7 @@ export class Client {
     const project = check(field.id, setup.project ?? DEFAULTS.project, 'project');
     this.#link = new Link(setup, project, setup.caller ?? null, setup.retryForMs ?? RETRY_FOR_MS);
     this.#opener = new Opener(this.#link);
+    this.images = new Images(this.#link, this, setup.imageBuilder ?? null);
     this.#transfers = setup.transfers ?? null;
     this.#release = setup.close;
   }

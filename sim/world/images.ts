@@ -1,6 +1,6 @@
 import type { Images } from '../../actors/ports/images.js';
 import { failure, type RollboxError } from '../../actors/protocol/errors.js';
-import { contentName, type ImageInfo } from '../../actors/protocol/images.js';
+import { contentName, SCRATCH_IMAGE, type ImageInfo } from '../../actors/protocol/images.js';
 import type { ResolvedImage } from '../../actors/protocol/options.js';
 import type { LayerStore, Named } from './layers.js';
 import type { SimProcess } from './process.js';
@@ -9,6 +9,10 @@ import type { SimWorld } from './world.js';
 const LAYER_BYTES = 4096;
 
 export const storeAway = (): RollboxError => failure('unavailable', 'The layer store does not answer.');
+
+function notSimulated(): never {
+  throw failure('unsupported', 'Collection is not simulated.');
+}
 
 function infoOf(name: string, { image, savedAtMs }: Named): ImageInfo {
   return { ...image, name, id: contentName(image), sizeBytes: image.layers.length * LAYER_BYTES, savedAtMs };
@@ -35,6 +39,22 @@ export class SimImages implements Images {
       store.names.set(name, named);
       return infoOf(name, named);
     });
+  }
+
+  holding<T>(work: () => Promise<T>): Promise<T> {
+    return work();
+  }
+
+  keep(layers: readonly string[]): Promise<boolean> {
+    return this.call((store) => store.holds({ ...SCRATCH_IMAGE, layers }));
+  }
+
+  readonly list = notSimulated;
+  readonly remove = notSimulated;
+  readonly lend = notSimulated;
+
+  get sweeper(): never {
+    return notSimulated();
   }
 
   mayFetch(): boolean {

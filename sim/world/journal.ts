@@ -43,6 +43,7 @@ export class StoreServer {
           ),
         read: (key, sequence) => read('read', () => visible(store.read(key, sequence))),
         scan: (shard, sequence) => read('scan', () => visible(this.scan(shard, sequence))),
+        end: (shard) => read('read', () => store.end(shard)),
         purge: (key, sequence) => write('purge', key, () => store.purge(key, sequence)),
         nodes: () => read('poll', () => store.nodes()),
         used: () => read('poll', () => store.used()),

@@ -114,6 +114,13 @@ export class Store {
     return page;
   }
 
+  end(shard: number): number {
+    const stream = this.streams[shard]!;
+    let end = stream.length;
+    while (end > 0 && this.messages.key.get(stream.get(end - 1)) === NONE) end--;
+    return end;
+  }
+
   purge(key: JournalKey, sequence: number): void {
     const number = this.keyNumbers.get(key);
     if (number === undefined) return;

@@ -1,0 +1,58 @@
+// `rollbox image`. Each action loads its code when it runs, so that help is quick.
+import type { Command } from 'commander';
+import { each } from '../values.js';
+
+const JSON_HELP = 'print JSON';
+const load = (): Promise<typeof import('./names.js')> => import('./names.js');
+
+export function addImageCommands(program: Command): void {
+  const image = program
+    .commandsGroup('Images:')
+    .command('image')
+    .description('import, build, list and collect images');
+
+  image
+    .command('ls')
+    .description('list images by name')
+    .option('-a, --all', 'also those that have only an id, and cached build steps')
+    .option('--json', JSON_HELP)
+    .action(async (options) => (await load()).list(options));
+  image
+    .command('inspect')
+    .description("show an image's layers and settings")
+    .argument('<image>', 'a name or an id')
+    .option('--json', JSON_HELP)
+    .action(async (name, options) => (await load()).inspect(name, options));
+  image
+    .command('tag')
+    .description('point a name at an image; nothing is copied')
+    .argument('<image>', 'a name or an id')
+    .argument('<name>', 'the new name; if it exists, it is moved')
+    .option('--layer <image>', 'stack this on the image; may be repeated, bottom to top', each)
+    .option('--json', JSON_HELP)
+    .action(async (from, name, options) => (await load()).tag(from, name, options));
+  image
+    .command('rm')
+    .description('remove names; no sandbox changes, and "gc" frees the space')
+    .argument('<names...>')
+    .option('--json', JSON_HELP)
+    .action(async (names, options) => (await load()).remove(names, options));
+  image
+    .command('prefetch')
+    .description('have nodes read images ahead of their use')
+    .argument('<images...>')
+    .option('--node <id>', 'only on this node; may be repeated (default: on all)', each)
+    .option('--json', JSON_HELP)
+    .action(async (names, options) => (await import('./layers.js')).prefetch(names, options));
+  image
+    .command('gc')
+    .description('remove the layers that no name, sandbox or kept trajectory needs')
+    .option('--dry-run', 'only say what would go')
+    .option(
+      '--forget <cluster>',
+      'another cluster that used the store is gone for good; may be repeated',
+      each,
+    )
+    .option('--json', JSON_HELP)
+    .action(async (options) => (await import('./layers.js')).collect(options));
+}
