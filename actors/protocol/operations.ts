@@ -51,7 +51,8 @@ export const REQUESTS = {
     seen: z.string().max(128).nullish(),
     waitMs,
   }),
-  find: z.strictObject({ name }),
+  /** With `id`, that attempt or a refusal. */
+  find: z.strictObject({ name, id: id.nullish() }),
   step: z
     .strictObject({
       ...attempt,

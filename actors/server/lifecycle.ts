@@ -13,7 +13,10 @@ const cleanedUp = ({ actor }: Target): Promise<void> | undefined =>
   actor?.until(LINGER_MS, () => actor.cleaned);
 
 export const find: Handler<'find'> = async ({ directory }, project, request) => {
-  const copy = await directory.read(directory.keyOf(project, request.name));
+  let copy = await directory.read(directory.keyOf(project, request.name));
+  // The read may have been a stale one.
+  if (request.id != null && copy.state?.info.id !== request.id)
+    ({ copy } = await directory.locateAttempt(project, request));
   return { sandbox: addressed(copy.state, request).info };
 };
 

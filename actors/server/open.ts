@@ -52,7 +52,9 @@ export const open: Handler<'open'> = async (parts, project, request) => {
   let ticket: Ticket | undefined = placement.find(ticketId);
   for (let placed = false; ; placed = true) {
     if (!ticket) {
-      const target = await directory.locate(key, (actor) => actor.live?.token === token);
+      const target = await (request.id == null
+        ? directory.locate(key, (actor) => actor.live?.token === token)
+        : directory.locateAttempt(project, request));
       const { create, seen } = await decide(parts, target, request);
       if (seen) return { status: 'pending', node: context.node, seen };
       if (!create) {

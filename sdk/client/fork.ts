@@ -15,7 +15,7 @@ async function openChild(
 ): Promise<Omit<Opening, 'named' | 'resumed'>> {
   const { link, token } = steps;
   if (token === null)
-    return { sandbox: (await link.ask('find', { name }, { signal })).sandbox, token, secrets };
+    return { sandbox: (await link.ask('find', { name, id }, { signal })).sandbox, token, secrets };
   // Between seeing the child and taking it, so that a worker which has lost the parent cannot take it from the next.
   const beforeTakeover = (): Promise<unknown> =>
     link.ask('wait', { name: steps.name, id: steps.id, step, token, waitMs: 0 }, { signal });

@@ -67,7 +67,12 @@ export class Nemesis {
     switch (kind) {
       case 'daemon-crash':
       case 'machine-crash':
-        return this.holding(machine, () => this.crash(kind, machine, forMs));
+        return this.holding(machine, async () => {
+          await this.worstMoment(machine);
+          await this.crash(kind, machine, forMs);
+        });
+      case 'crash-during-fork':
+        return this.holding(kind, () => this.crashDuringFork(forMs));
       case 'daemon-freeze':
         return this.holding(machine, () => this.freeze(machine, forMs));
       case 'drain':
@@ -183,7 +188,6 @@ export class Nemesis {
   ): Promise<void> {
     const { stage, dice } = this;
     const { cluster } = stage;
-    await this.worstMoment(machine);
     stage.fault(kind, `${machine.name} for ${seconds(forMs)}`);
     if (kind === 'daemon-crash') cluster.killDaemon(machine);
     else cluster.killMachine(machine);
@@ -197,6 +201,22 @@ export class Nemesis {
     }
     await stage.pause(forMs);
     stage.ensureDaemon(machine);
+  }
+
+  private async crashDuringFork(forMs: number): Promise<void> {
+    const { stage, dice } = this;
+    const born = new Promise<string>((resolve) => (stage.forks.onBirth = resolve));
+    const node = await Promise.race([born, stage.pause(stage.plan.stormMs - stage.nowMs)]);
+    const machine = stage.machines.find(({ name }) => name === node);
+    if (!machine) return;
+    await this.holding(machine, () => {
+      stage.world.faults.add('crash-during-fork');
+      return this.crash(
+        dice.pick(['daemon-crash', 'machine-crash', 'machine-crash']),
+        machine,
+        dice.pick([forMs, 1.5 * stage.settings.graceMs]),
+      );
+    });
   }
 
   private async freeze(machine: Machine, forMs: number): Promise<void> {

@@ -7,6 +7,7 @@ export const EPISODES = [
   'daemon-crash',
   'daemon-freeze',
   'machine-crash',
+  'crash-during-fork',
   'sandbox-death',
   'one-way-partition',
   'split-bus',
@@ -90,8 +91,9 @@ export function drawPlan(seed: number): Plan {
   if (small && dice.chance(0.5)) episodes.push('memory-hog', 'memory-hog');
   if (dice.chance(0.2)) episodes.push('operator-pause', 'operator-pause');
   const forking = !crowded && dice.chance(0.4);
+  if (forking && dice.chance(0.6)) episodes.push('daemon-crash', 'daemon-crash', 'worker-zombie');
   if (forking && dice.chance(0.6))
-    episodes.push('daemon-crash', 'daemon-crash', 'machine-crash', 'worker-zombie');
+    episodes.push('crash-during-fork', 'crash-during-fork', 'crash-during-fork');
   return {
     seed,
     crowded,

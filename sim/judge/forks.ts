@@ -26,6 +26,8 @@ export interface Capture {
 /** Checks what snapshots hold, and that forks are whole or nothing. */
 export class ForkJudge {
   readonly captures: Capture[] = [];
+  /** Told of the parent's node whenever a child is created. */
+  onBirth: ((node: string) => void) | null = null;
   private readonly origins = new Map<Attempt, Capture>();
   /** The live children of failed forks, and since when they have been that. */
   private readonly orphans = new Map<Attempt, number>();
@@ -151,6 +153,7 @@ export class ForkJudge {
     origin.children.push(child);
     if (origin.outcome === 'failed') this.orphans.set(child, nowMs);
     const { created } = origin.parent;
+    this.onBirth?.(created.node);
     const due = [
       { ...created.spec, image: origin.image },
       { ...created.labels, ...origin.action.labels },

@@ -113,8 +113,8 @@ await t.test('a node that was taken for dead leaves the children of the next att
     // The fork goes on at once, and the heartbeat that would tell the node of its fate comes later.
     const { store } = stage.cluster;
     const read = store.read.bind(store);
-    const key = `node.${process.site.name}`;
-    store.read = (asked, ...rest) => (asked === key ? [] : read(asked, ...rest));
+    const keys = [`node.${process.site.name}`, stage.facts.attempts.get(box.id).key];
+    store.read = (asked, ...rest) => (keys.includes(asked) ? [] : read(asked, ...rest));
     process.thaw(() => 0);
     await stage.pause(500);
     store.read = read;
@@ -171,6 +171,22 @@ await t.test('a worker that hears late of its fork takes no child from its succe
     process.thaw(() => 0);
     t.equal(await replay, 'superseded');
     t.equal((await child.exec(': a; count')).stdout, '1\n');
+  }),
+);
+
+await t.test('a deposed leader does not get a worker told that its children do not exist', (t) =>
+  race(t, { nodes: 3 }, async (stage, worker) => {
+    const { machines, store } = stage.cluster;
+    const box = await worker('w1').sandbox({ name: 'r1' });
+    const horizons = store.streams.map(({ length }) => length);
+    await box.fork(8);
+    const again = await worker('w2').sandbox({ name: 'r1' });
+
+    for (const machine of machines) if (machine.name !== box.node) machine.horizons = horizons;
+    const code = codeOf(again.fork(8));
+    await stage.pause(4000);
+    for (const machine of machines) machine.horizons = null;
+    t.equal(await code, 'no error');
   }),
 );
 
