@@ -17,6 +17,7 @@ import { Jobs } from './server/jobs.js';
 import { serve } from './server/serve.js';
 import { usageOf } from './server/usage.js';
 import { DEFAULT_SETTINGS, type NodeSettings } from './settings.js';
+import { DiskGuard } from './supervisor/disk-guard.js';
 import { Reclaimer } from './supervisor/reclaimer.js';
 import { Supervisor } from './supervisor/supervisor.js';
 
@@ -56,6 +57,14 @@ function contextFor(
     boot: random.id(),
     settings,
     gauge: new StoreGauge(ports, settings),
+    diskGuard: new DiskGuard({
+      host,
+      clock,
+      random,
+      logger,
+      reached: (path) => ports.reached(path),
+      settings,
+    }),
   };
 }
 
@@ -106,6 +115,7 @@ export async function startNode(
   });
   every(context, settings.tickMs, 'expire sandboxes', () => supervisor.expire());
   every(context, settings.pressureMs, 'reclaim memory', () => reclaimer.round());
+  context.diskGuard.watch(supervisor);
   every(context, settings.tickMs, 'measure growth', () => supervisor.growth.round());
   every(context, settings.tickMs, 'drop abandoned creations', () => placement.dropAbandoned());
   every(context, GAUGE_BEATS * settings.heartbeatMs, 'measure the store', () => gauge.read());

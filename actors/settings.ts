@@ -10,13 +10,20 @@ export interface NodeSettings {
    * as much. Null: a sixteenth of the node's memory, and at least 256 MiB.
    */
   readonly memoryHeadroomMb: number | null;
+  /**
+   * New sandboxes are held back while less disk than this is free, and those that are filling it are stopped below
+   * twice as much. Null: an eighth of the disk, and at most 1 GiB.
+   */
+  readonly diskHeadroomMb: number | null;
+  /** What a sandbox without `diskMb` may hold and never be blamed. Null: a quarter of the disk, and at most 10 GiB. */
+  readonly diskAllowanceMb: number | null;
   /** How many times over the node's memory and cores may be asked for. Null: measured use alone decides. */
   readonly memoryOvercommit: number | null;
   readonly cpuOvercommit: number | null;
   /** For this long a new sandbox is expected to grow: to what older ones use, and at least to `growthMbMin`. */
   readonly growthMs: number;
   readonly growthMbMin: number;
-  /** How often memory is looked at. */
+  /** How often memory and disk are looked at. */
   readonly pressureMs: number;
   /** Whether a paused sandbox's memory is read back before it wakes. */
   readonly prefetch: boolean;
@@ -44,6 +51,8 @@ export const DEFAULT_SETTINGS: NodeSettings = {
   sandboxesMax: 4000,
   startingMax: 64,
   memoryHeadroomMb: null,
+  diskHeadroomMb: null,
+  diskAllowanceMb: null,
   memoryOvercommit: null,
   cpuOvercommit: null,
   growthMs: 5000,

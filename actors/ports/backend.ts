@@ -110,7 +110,7 @@ export interface Placement {
   readonly onGone: (reason: string) => void;
 }
 
-/** Sandboxes outlive the process that holds this object. Calls for one id never overlap, apart from `measure`. */
+/** Sandboxes outlive the process that holds this object. Calls for one id never overlap, apart from the measures. */
 export interface Backend {
   readonly kind: BackendKind;
 
@@ -147,8 +147,31 @@ export interface Backend {
   snapshot(id: string, image: ResolvedImage): Promise<ResolvedImage>;
   /** In the order of `ids`. Null for one that is not there. Thousands at once must not stall other work. */
   measure(ids: readonly string[]): Promise<(Use | null)[]>;
+  /** As `measure`. Cheap for a sandbox with `diskMb`; for any other it may have to visit every file. */
+  measureDisk(ids: readonly string[]): Promise<(DiskUse | null)[]>;
   /** The ids of everything that `destroy` would have work for. */
   list(): Promise<string[]>;
+}
+
+/** What one sandbox holds of the node's disk. Files that are deleted but still open count. */
+export interface DiskUse {
+  readonly sizeMb: number;
+  readonly inodes: number;
+  /** Time since its files last changed. */
+  readonly quietMs: number;
+  /** Only with `diskMb`: the node has failed to store something that the sandbox takes for written. */
+  readonly damaged: boolean;
+}
+
+/** The file system that holds the writable layers. */
+export interface DiskMeasure {
+  readonly totalMb: number;
+  readonly freeMb: number;
+  /** 0 if it has no fixed number of them. */
+  readonly inodesTotal: number;
+  readonly inodesFree: number;
+  /** From 0 in each daemon. Grows with each look that finds no space or no inode left. */
+  readonly exhaustions: number;
 }
 
 export interface HostMeasure {
@@ -165,4 +188,6 @@ export interface HostMeasure {
 export interface Host {
   /** Cheap, and never throws. */
   measure(): HostMeasure;
+  /** Cheap, fresh, and never throws. If it finds the disk full, it frees some of a reserve, for the journal. */
+  disk(): DiskMeasure;
 }

@@ -30,6 +30,8 @@ const CODES = {
   'outcome-unknown': ['platform', false],
   /** The command was killed because the host, not the sandbox, ran out of memory. */
   'host-memory': ['platform', false],
+  /** The node's disk ran out while the step was running. */
+  'host-disk': ['platform', false],
   /** The command timed out because the node starved it. */
   stalled: ['platform', false],
   'layer-unreadable': ['platform', false],

@@ -62,6 +62,12 @@ export interface NodeReport {
   readonly memoryHeadroomMb: number;
   readonly swapTotalMb: number;
   readonly swapFreeMb: number;
+  /** Of the disk that holds the writable layers. Absent from the heartbeat of an older node. */
+  readonly diskTotalMb?: number;
+  /** The same share of `diskTotalMb` as is free of its inodes, if that is less. */
+  readonly diskFreeMb?: number;
+  /** No sandbox is admitted while less than this is free. */
+  readonly diskHeadroomMb?: number;
   /** Sandboxes that are too new to have grown. Admission sets `growthMb` aside for each. */
   readonly growing: number;
   readonly growthMb: number;

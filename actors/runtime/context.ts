@@ -5,6 +5,7 @@ import type { Images } from '../ports/images.js';
 import type { Blobs, Journal } from '../ports/journal.js';
 import type { World } from '../ports/world.js';
 import type { NodeSettings } from '../settings.js';
+import type { DiskGuard } from '../supervisor/disk-guard.js';
 import type { StoreGauge } from './store-gauge.js';
 
 export interface NodePorts extends World {
@@ -25,4 +26,5 @@ export interface Context extends NodePorts {
   readonly boot: string;
   readonly settings: NodeSettings;
   readonly gauge: StoreGauge;
+  readonly diskGuard: DiskGuard;
 }

@@ -41,6 +41,8 @@ export async function perform(
     const refusal = context.gauge.refusalOf('steps');
     if (refusal) throw errorFrom({ ...refusal, retryable: false });
   };
+  // A step that an earlier daemon began has been through all that this one has seen.
+  const exhaustions = step.number <= guest.highWater ? 0 : context.host.disk().exhaustions;
   let end: StepEnd;
   try {
     const work = workOf(step.action, (payload) => payloads.source(payload), roomBytes);
@@ -56,6 +58,10 @@ export async function perform(
       context.logger.error({ err, sandbox: actor.id }, 'failed to run a step');
     end = endOfFailure(err, guest);
   }
+  end = await context.diskGuard.review(actor, exhaustions).then(
+    (error) => (error ? { error } : end),
+    (err: unknown) => endOfFailure(err, guest),
+  );
   await actor.copy.commit((now) => decideFinish(now, actor.id, step.number, end));
   if (end.result) actor.unrecordedBytes -= claimedBytes;
   if (actor.live) guest.acknowledge(step.number);

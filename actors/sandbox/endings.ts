@@ -32,6 +32,14 @@ export const lost = (cause: string): Ending =>
 export const evicted = (cause: string): Ending =>
   ending('evicted', (name) => errorData('evicted', `Sandbox ${name} was evicted: ${cause}. ${MASK}`));
 
+export const filledDisk = (cause: string): Ending =>
+  ending('evicted', (name) =>
+    errorData(
+      'disk-full',
+      `Sandbox ${name} was stopped for filling its node's disk: ${cause}. If the task needs that much, set diskMb.`,
+    ),
+  );
+
 export const failedToStart = (cause: string): Ending =>
   ending('failed', (name) =>
     errorData(

@@ -17,6 +17,7 @@ export function obstacleTo(report: NodeReport, backend: BackendKind, unreported 
   if (report.state !== 'serving') return 'closed';
   if (report.sandboxes + unreported >= report.sandboxesMax) return 'full';
   if (report.memoryAvailableMb < report.memoryHeadroomMb) return 'full';
+  if ((report.diskFreeMb ?? Infinity) < (report.diskHeadroomMb ?? 0)) return 'full';
   if (report.memoryAskedMb >= (report.memoryAskedMaxMb ?? Infinity)) return 'full';
   if (report.cpusAsked >= (report.cpusAskedMax ?? Infinity)) return 'full';
   const promisedMb = (report.growing + unreported) * report.growthMb;

@@ -18,6 +18,7 @@ import { lost, type Ending } from '../sandbox/endings.js';
 import type { SandboxState } from '../sandbox/state.js';
 import { defaultHeadroomMb, obstacleTo } from './admission.js';
 import type { Creation, CreationOutcome } from './creation.js';
+import { roomMb, withThresholds } from './disk-policy.js';
 import { Growth } from './growth.js';
 import { Membership } from './membership.js';
 import { Recovery, SANDBOXES_AT_ONCE } from './recovery.js';
@@ -79,6 +80,7 @@ export class Supervisor implements Parent {
     const { roll } = this.membership;
     const closed = roll.draining || this.leaving ? 'draining' : 'serving';
     const measure = host.measure();
+    const disk = withThresholds(host.disk(), settings);
     const times = (ratio: number | null, total: number): number | null => ratio && ratio * total;
     return {
       node,
@@ -90,6 +92,9 @@ export class Supervisor implements Parent {
       starting: this.admitting + this.starting.size,
       startingMax: settings.startingMax,
       memoryHeadroomMb: settings.memoryHeadroomMb ?? defaultHeadroomMb(measure.memoryTotalMb),
+      diskTotalMb: disk.totalMb,
+      diskFreeMb: roomMb(disk),
+      diskHeadroomMb: disk.headroomMb,
       growing: this.admitting + this.growth.count,
       growthMb: this.growth.eachMb,
       memoryAskedMb: this.asked.memoryMb,

@@ -3,17 +3,20 @@ import { once } from 'node:events';
 import type { FileHandle } from 'node:fs/promises';
 import { type Socket, connect } from 'node:net';
 import { availableParallelism } from 'node:os';
+import { join } from 'node:path';
 import pLimit from 'p-limit';
-import type { Backend, Guest, Host, Placement } from '../../actors/ports/backend.js';
+import type { Backend, DiskUse, Guest, Host, Placement } from '../../actors/ports/backend.js';
 import type { Logger } from '../../actors/ports/world.js';
 import { failure, hasCode, messageOf } from '../../actors/protocol/errors.js';
 import type { Reclaimable } from '../../actors/protocol/events.js';
 import type { Use } from '../../actors/protocol/info.js';
 import type { ResolvedImage } from '../../actors/protocol/options.js';
 import { connectGuest } from '../guest/index.js';
+import type { Instruction } from '../host/launcher.js';
 import { SandboxCgroups, idsWithCgroups } from '../host/sandbox-cgroups.js';
 import { ShortageLog } from '../host/shortage-log.js';
 import { resolveImage } from '../images/store.js';
+import { abandonDisk, awaitDetached, measureLayer } from './disk.js';
 import { CHANNEL, idsWithFolders, removalCommand, sandboxFolder } from './folders.js';
 import { launchInstructions } from './launch.js';
 import { type KillLedger, MemoryVerdicts, NO_KILLS } from './memory-verdict.js';
@@ -36,6 +39,9 @@ export class ContainerBackend implements Backend {
   readonly #connections = new Map<string, Connection>();
   readonly #starting = pLimit(AT_ONCE);
   readonly #removing = pLimit(AT_ONCE);
+  readonly #measuring = pLimit(AT_ONCE);
+  readonly #run = async (instructions: readonly Instruction[]): Promise<string> =>
+    (await this.#liveWorkshop()).launcher.run(instructions);
   readonly #overcommit: Overcommit;
   readonly #shortages = new ShortageLog();
   readonly #snapshots: Snapshots;
@@ -56,7 +62,7 @@ export class ContainerBackend implements Backend {
     this.#overcommit = new Overcommit({
       ...{ version: site.tree.version, swapAccounted: workshop.host.swapAccounted, host, logger },
       residents: this.#connections,
-      run: async (instructions) => (await this.#liveWorkshop()).launcher.run(instructions),
+      run: this.#run,
     });
     this.#snapshots = new Snapshots({
       ...{ home: site.home, store: site.store },
@@ -120,7 +126,14 @@ export class ContainerBackend implements Backend {
     await this.#disconnect(id, 'close');
     // A launcher that died may have left a child which is yet to begin this sandbox. Replacing it kills those.
     await this.#liveWorkshop();
+    await abandonDisk(folder, this.#run).catch((err: unknown) =>
+      this.logger.warn(
+        { err, id },
+        'cannot drop what a sandbox has not yet written; its removal takes longer',
+      ),
+    );
     await new SandboxCgroups(this.site.tree, id).remove();
+    await awaitDetached(folder);
     await this.#removing(async () => {
       const { launcher } = await this.#liveWorkshop();
       await launcher.run([['exec', ...removalCommand(folder)]]);
@@ -145,6 +158,16 @@ export class ContainerBackend implements Backend {
 
   measure(ids: readonly string[]): Promise<(Use | null)[]> {
     return this.#overcommit.measure(ids, (id) => new SandboxCgroups(this.site.tree, id));
+  }
+
+  /** One that is asked for alone has a step's end waiting for it, and does not queue behind a sweep. */
+  measureDisk(ids: readonly string[]): Promise<(DiskUse | null)[]> {
+    const measure = async (id: string): Promise<DiskUse | null> => {
+      const processes = (): string =>
+        join(new SandboxCgroups(this.site.tree, id).workload.pids, 'cgroup.procs');
+      return measureLayer(sandboxFolder(this.site.home, id), processes, this.#run);
+    };
+    return ids.length === 1 ? Promise.all(ids.map(measure)) : this.#measuring.map(ids, measure);
   }
 
   async list(): Promise<string[]> {

@@ -11,6 +11,7 @@ import { attachedLoops } from '../host/layer-mounts.js';
 import { SandboxCgroups, idsWithCgroups } from '../host/sandbox-cgroups.js';
 import { removeSwap, swapLeftovers } from '../host/swap.js';
 import { runTool } from '../host/tools.js';
+import { awaitDetached, loopOf } from './disk.js';
 import { backendFolder, idsWithFolders, probeHome, removalCommand, sandboxFolder } from './folders.js';
 
 const KILLS_AT_ONCE = 64;
@@ -30,12 +31,14 @@ export async function leftovers(home: string): Promise<string[]> {
   const { roots } = await findTree(backendFolder(home), ownHierarchies());
   const cgroups = (await Promise.all(distinct(roots).map(cgroupsUnder))).flat();
   const pids = new Set((await pLimit(KILLS_AT_ONCE).map(cgroups, processesIn)).flat());
+  const folders = (await idsWithFolders(home)).map((id) => sandboxFolder(home, id));
   return [
     ...[...pids].map((pid) => `process ${pid}`),
     ...swapLeftovers(home),
     ...cgroups.map((folder) => `cgroup ${folder}`),
     ...(await attachedLoops(backendFolder(home))).map((device) => `loop device ${device}`),
-    ...(await idsWithFolders(home)).map((id) => `folder ${sandboxFolder(home, id)}`),
+    ...folders.flatMap((folder) => loopOf(folder) ?? []).map((name) => `loop device /dev/${name}`),
+    ...folders.map((folder) => `folder ${folder}`),
     ...(existsSync(probeHome(home)) ? await leftovers(probeHome(home)) : []),
   ];
 }
@@ -62,6 +65,7 @@ export async function removeEverything({ home, logger }: { home: string; logger:
   await removeTree(tree);
   await removeSwap(home);
   await awaitLoops(folder);
+  for (const id of await idsWithFolders(home)) await awaitDetached(sandboxFolder(home, id));
   const [program, ...args] = removalCommand(folder);
   await runTool(program, args);
   logger.info({ sandboxes: ids.size }, 'removed all containers');

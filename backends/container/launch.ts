@@ -4,6 +4,7 @@ import type { Placement } from '../../actors/ports/backend.js';
 import type { Instruction } from '../host/launcher.js';
 import { SANDBOX_IDS } from '../host/layer-mounts.js';
 import type { HostTraits, SandboxCgroups } from '../host/sandbox-cgroups.js';
+import { enterDisk } from './disk.js';
 import { CHANNEL } from './folders.js';
 import { type HostConfig, ROOT_FOLDER, ociConfig } from './oci-config.js';
 import { inheritRoot, lowerFolders } from './snapshot-stack.js';
@@ -52,7 +53,7 @@ export function launchInstructions({
     ['--shortage-fd', ['open-read', shortageFile]],
   ];
   const guestArgs = descriptors.flatMap(([option], index) => [option, String(FIRST_FD + index)]);
-  const config = ociConfig(host, placement.spec.memoryMb, guestArgs);
+  const config = ociConfig(host, placement.spec, guestArgs);
   const lower = lowerFolders(layers, snapshots);
   return [
     ...cgroups.enterAsGuest(),
@@ -65,17 +66,19 @@ export function launchInstructions({
     ['folder', folder, '0700'],
     ['enter', folder],
     ['create', STATE_FILE, firstState(placement.incarnation)],
+    ['unshare-mounts'],
+    ...enterDisk(placement.spec.diskMb),
     ['folder', 'upper', '0755'],
     ['own', 'upper', SANDBOX_IDS.first],
     ...inheritRoot(layers, snapshots, 'upper'),
     ['folder', 'work', '0700'],
 
-    ['unshare-mounts'],
     ['mount', 'tmpfs', STAGE.bundle, 'mode=0755'],
     ['folder', ROOT_FOLDER, '0755'],
-    ['mount', 'overlay', ROOT_FOLDER, `lowerdir=${lower},${OVERLAY_OPTIONS}`],
+    ['overlay', ROOT_FOLDER, `lowerdir=${lower},${OVERLAY_OPTIONS}`, SANDBOX_IDS.first],
     ['create', join(STAGE.bundle, 'config.json'), JSON.stringify(config)],
 
+    ['enter', folder],
     ...descriptors.map(([, open]) => open),
     ['stdio', STAGE.null],
     ['enter', STAGE.bundle],

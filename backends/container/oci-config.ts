@@ -2,6 +2,7 @@
 import { existsSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import type { SandboxSpec } from '../../actors/protocol/options.js';
 import { SANDBOX_IDS } from '../host/layer-mounts.js';
 import { CPU_FOLDER, GUEST_PATH, HOST_NAME, STAGE } from './stage.js';
 
@@ -68,9 +69,13 @@ function fresh(type: string, destination: string, ...options: string[]): object 
   return { destination, type, source: type, options: ['nosuid', ...options] };
 }
 
-export function ociConfig(host: HostConfig, memoryMb: number, guestArgs: readonly string[]): object {
+export function ociConfig(
+  host: HostConfig,
+  { memoryMb, diskMb }: Pick<SandboxSpec, 'memoryMb' | 'diskMb'>,
+  guestArgs: readonly string[],
+): object {
   const ids = [{ containerID: 0, hostID: SANDBOX_IDS.first, size: SANDBOX_IDS.count }];
-  const sharedKiB = sharedMemoryMb(memoryMb) * 1024;
+  const sharedKiB = Math.min(sharedMemoryMb(memoryMb), diskMb ?? Infinity) * 1024;
   return {
     ociVersion: '1.0.2',
     hostname: HOST_NAME,

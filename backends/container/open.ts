@@ -3,6 +3,7 @@ import { resolve } from 'node:path';
 import type { Backend, Host } from '../../actors/ports/backend.js';
 import type { Logger } from '../../actors/ports/world.js';
 import { findTree, workloadCgroups } from '../host/cgroup-tree.js';
+import { DiskWatch } from '../host/disk-watch.js';
 import { ownHierarchies } from '../host/hierarchies.js';
 import { createHost } from '../host/measure.js';
 import { checkNodeMemory, limitNodeMemory } from '../host/node-limits.js';
@@ -40,7 +41,8 @@ export async function openContainerBackend(
     await workshop.launcher.close();
     throw error;
   }
-  const host = createHost({ ...hierarchies, own: workloadCgroups(tree) });
+  const disk = await DiskWatch.open(backendFolder(home), options.logger);
+  const host = { ...createHost({ ...hierarchies, own: workloadCgroups(tree) }), disk: () => disk.measure() };
   const watch = await ShortageWatch.open(home, host);
   options.logger.info({ cgroupVersion: tree.version, cgroups: tree.roots }, 'container backend is open');
   return new ContainerBackend(site, workshop, await open(sandboxesFolder(home)), options.logger, host, watch);

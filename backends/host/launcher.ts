@@ -24,6 +24,14 @@ export type Instruction =
   | readonly ['unmount', target: string]
   /** Uses `loop` if that device still carries `tag`, else a free one. Prints the one that it used. */
   | readonly ['layer', file: string, target: string, tag: string, loop: string, firstId: number, ids: number]
+  /** Makes a sparse file with a file system in it, mounts that, and links to its loop device. */
+  | readonly ['make-disk', file: string, link: string, target: string, sizeBytes: number, inodes: number]
+  /** Mounts such a file system again while it is live. Abandoning it then fails all its further reads and writes. */
+  | readonly ['reach-disk' | 'abandon-disk', file: string, link: string, target: string]
+  /** Mounts an overlay that takes its space as that user, not as root. */
+  | readonly ['overlay', target: string, options: string, userAndGroup: number]
+  /** Prints the bytes, inodes and latest change of a folder and of the nameless files of the listed processes. */
+  | readonly ['measure-disk', folder: string, processes: string]
   /** Opens an eventfd that counts how often the v1 memory cgroup, or one above it, runs out of memory. */
   | readonly ['count-ooms', cgroup: string]
   /** Keeps this process and all that it starts off any core that another is using. Prints whether it could. */

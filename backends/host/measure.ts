@@ -137,7 +137,7 @@ function ownIfAny(): Hierarchies | null {
 }
 
 /** Measures as seen from the `own` cgroups of `hierarchies`. */
-export function createHost(hierarchies = ownIfAny()): Host {
+export function createHost(hierarchies = ownIfAny()): Pick<Host, 'measure'> {
   let last = { atMs: performance.now(), measure: measureWithin(hierarchies) };
   return {
     measure(): HostMeasure {

@@ -4,6 +4,7 @@ import type { Backend } from '../../actors/ports/backend.js';
 import { adoptionRows } from './adoption-rows.js';
 import { backgroundRows } from './background-rows.js';
 import { commandRows } from './command-rows.js';
+import { diskRows } from './disk-rows.js';
 import { Site } from './driver.js';
 import { fileRows } from './file-rows.js';
 import { lifecycleRows } from './lifecycle-rows.js';
@@ -28,6 +29,7 @@ export async function backendContract(t: Test, openBackend: OpenBackend): Promis
     shell: shellRows,
     background: backgroundRows,
     files: fileRows,
+    disk: diskRows,
     adoption: adoptionRows,
     pausing: pauseRows,
     wrecking: wreckingRows,

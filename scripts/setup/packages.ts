@@ -10,6 +10,7 @@ export const NODE_PACKAGES: Packages = {
   crun: 'crun',
   'nats-server': 'nats-server',
   'erofs-utils': 'mkfs.erofs',
+  e2fsprogs: 'mke2fs',
   mmdebstrap: 'mmdebstrap',
   gcc: 'gcc',
   'libc6-dev': '/usr/include/stdio.h',

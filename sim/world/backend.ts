@@ -1,4 +1,4 @@
-import type { Backend, Guest, Placement } from '../../actors/ports/backend.js';
+import type { Backend, DiskUse, Guest, Placement } from '../../actors/ports/backend.js';
 import { failure } from '../../actors/protocol/errors.js';
 import type { Reclaimable } from '../../actors/protocol/events.js';
 import type { Use } from '../../actors/protocol/info.js';
@@ -115,6 +115,12 @@ export class SimBackend implements Backend {
     this.busy.add(id);
     const digest = await this.images.call((store) => store.add(layer)).finally(() => this.busy.delete(id));
     return { ...image, layers: [...image.layers, digest] };
+  }
+
+  async measureDisk(ids: readonly string[]): Promise<(DiskUse | null)[]> {
+    return ids.map((id) =>
+      this.machine.boxes.has(id) ? { sizeMb: 0, inodes: 0, quietMs: 0, damaged: false } : null,
+    );
   }
 
   measure(ids: readonly string[]): Promise<(Use | null)[]> {

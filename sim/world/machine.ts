@@ -1,4 +1,4 @@
-import type { Host, HostMeasure } from '../../actors/ports/backend.js';
+import type { DiskMeasure, Host, HostMeasure } from '../../actors/ports/backend.js';
 import type { Box } from './box.js';
 import { SimCatalog } from './catalog.js';
 import type { Ledger } from './ledger.js';
@@ -31,6 +31,10 @@ export class Machine extends Site implements Host {
   ) {
     super(name);
     this.memory = new Memory(this, hardware.memoryMb, hardware.swapMb ?? 0);
+  }
+
+  disk(): DiskMeasure {
+    return { totalMb: 1_000_000, freeMb: 1_000_000, inodesTotal: 0, inodesFree: 0, exhaustions: 0 };
   }
 
   measure(): HostMeasure {

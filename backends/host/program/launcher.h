@@ -12,6 +12,13 @@ void write_text(const char *path, int flags, const char *text);
 /* The "layer" instruction. */
 void mount_layer(char **args);
 
+/* The "make-disk", "reach-disk", "abandon-disk", "overlay" and "measure-disk" instructions. */
+void make_disk(char **args);
+void reach_disk(char **args);
+void abandon_disk(char **args);
+void mount_overlay(char **args);
+void measure_disk(char **args);
+
 /* The "reclaim" and "prefetch" instructions. */
 void reclaim_memory(char **args);
 void prefetch_memory(char **args);

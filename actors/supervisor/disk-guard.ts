@@ -1,0 +1,135 @@
+import type { DiskUse, Host } from '../ports/backend.js';
+import type { World } from '../ports/world.js';
+import { errorData, type ErrorData } from '../protocol/errors.js';
+import type { SandboxActor } from '../runtime/actor.js';
+import { detach } from '../runtime/patience.js';
+import { evicted, filledDisk } from '../sandbox/endings.js';
+import { isBusy } from '../sandbox/state.js';
+import type { NodeSettings } from '../settings.js';
+import { marginMb, planDisk, roomMb, withThresholds, type Disk, type Occupant } from './disk-policy.js';
+import type { Supervisor } from './supervisor.js';
+
+/** The disk is looked at again before a writer this fast could have used the margin up. */
+const FASTEST_MB_PER_MS = 4;
+const LOOK_MS_MIN = 10;
+/** In a lasting shortage, all are measured again after this long, or once this share of the room has gone. */
+const SWEEP_AGAIN_MS = 30_000;
+const SWEEP_AGAIN_SHARE = 1 / 8;
+
+interface Measured extends Occupant {
+  readonly actor: SandboxActor;
+}
+
+async function measureAll(actors: readonly SandboxActor[]): Promise<Measured[]> {
+  const measured = await Promise.all(
+    [...new Set(actors.map((actor) => actor.backend))].map(async (backend) => {
+      const own = actors.filter((actor) => actor.backend === backend);
+      const uses = await backend.measureDisk(own.map((actor) => actor.id));
+      return own.map((actor, index) => ({ actor, use: uses[index] }));
+    }),
+  );
+  return measured
+    .flat()
+    .flatMap(({ actor, use }) => (actor.live && use ? [{ actor, state: actor.live, use }] : []));
+}
+
+/** Measures, asks the policy, and journals what it decides. With a roomy disk it looks at no sandbox. */
+export class DiskGuard {
+  /** Victims that are not yet cleaned up. A slow store or removal must not cost further ones. */
+  private readonly leaving = new Map<SandboxActor, DiskUse>();
+  /** A shortage that this daemon found at its start may be of any age. */
+  private roomyAtMs = -Infinity;
+  private swept: { atMs: number; roomMb: number } | null = null;
+  private sweeping = false;
+
+  constructor(private readonly context: World & { readonly host: Host; readonly settings: NodeSettings }) {}
+
+  /** Watches for as long as the node runs, and more closely the less room there is. */
+  watch(supervisor: Supervisor): void {
+    const { clock, settings, logger } = this.context;
+    const disk = this.look();
+    const isShort = marginMb(disk) < 0;
+    const safeMs = Math.floor((isShort ? roomMb(disk) : marginMb(disk)) / FASTEST_MB_PER_MS);
+    clock.after(Math.min(settings.pressureMs, Math.max(LOOK_MS_MIN, safeMs)), () => this.watch(supervisor));
+    if (!isShort || this.sweeping || !this.isSweepDue(disk)) return;
+    this.sweeping = true;
+    void this.sweep(supervisor, disk)
+      .catch((err: unknown) => logger.error({ err }, 'failed to measure the use of disk'))
+      .finally(() => (this.sweeping = false));
+  }
+
+  /**
+   * Has its say before a step's end is recorded: it may end the sandbox, or give the error to record instead.
+   * `exhaustions` is the host's count from before the step began.
+   */
+  async review(actor: SandboxActor, exhaustions: number): Promise<ErrorData | null> {
+    if (actor.live?.spec.diskMb) {
+      const [use] = await actor.backend.measureDisk([actor.id]);
+      if (use?.damaged) await actor.endLost("its node's disk failed to store its files");
+      return null;
+    }
+    const ranOut = this.context.host.disk().exhaustions > exhaustions;
+    // Whoever has filled the disk must get neither a result nor the platform's error for it.
+    if (marginMb(this.look()) < 0) this.act(await measureAll([actor]), 'stop');
+    if (!ranOut) return null;
+    return errorData(
+      'host-disk',
+      "The node's disk ran out during this step, so its writes may have failed. Do not score this rollout; " +
+        'run it again. If this recurs, give sandboxes a diskMb, or the node more disk.',
+    );
+  }
+
+  private look(): Disk {
+    const { host, settings, clock } = this.context;
+    for (const actor of this.leaving.keys()) {
+      if (!actor.cleaned) continue;
+      this.leaving.delete(actor);
+      this.swept = null;
+    }
+    const disk = withThresholds(host.disk(), settings);
+    if (marginMb(disk) >= 0) [this.roomyAtMs, this.swept] = [clock.monotonicMs(), null];
+    return disk;
+  }
+
+  private isSweepDue(disk: Disk): boolean {
+    const { swept } = this;
+    if (!swept || this.context.clock.monotonicMs() - swept.atMs > SWEEP_AGAIN_MS) return true;
+    swept.roomMb = Math.max(swept.roomMb, roomMb(disk));
+    return roomMb(disk) < (1 - SWEEP_AGAIN_SHARE) * swept.roomMb;
+  }
+
+  /** Those in a step come first: the writer is most likely among them, and thousands take seconds. */
+  private async sweep(supervisor: Supervisor, disk: Disk): Promise<void> {
+    const actors = supervisor.liveActors();
+    // A recovering node does not know all its sandboxes yet, and must not evict one for another's doing.
+    const isWhole = supervisor.unlistedCount === 0;
+    const busy = new Set(actors.filter(({ live }) => live && isBusy(live)));
+    const first = await measureAll([...busy]);
+    if (this.act(first, 'stop')) return;
+    const rest = await measureAll(actors.filter((actor) => !busy.has(actor)));
+    if (this.act([...first, ...rest], isWhole ? 'evict' : 'stop') || !isWhole) return;
+    this.swept = { atMs: this.context.clock.monotonicMs(), roomMb: roomMb(disk) };
+  }
+
+  /** Whether it has ended any. Each ending is queued before this returns, so no step's end can overtake it. */
+  private act(measured: readonly Measured[], atMost: 'stop' | 'evict'): boolean {
+    const { context, leaving } = this;
+    const disk = this.look();
+    const shortage = { forMs: context.clock.monotonicMs() - this.roomyAtMs, leaving: [...leaving.values()] };
+    const staying = measured.filter(({ actor }) => actor.live && !leaving.has(actor));
+    const decisions = planDisk(disk, shortage, staying).filter(
+      ({ action }) => action === 'stop' || atMost === 'evict',
+    );
+    for (const { occupant, action, reason } of decisions) {
+      const { actor, use } = occupant;
+      context.logger.warn({ sandbox: actor.id }, `${action === 'stop' ? 'stopping' : 'evicting'}: ${reason}`);
+      leaving.set(actor, use);
+      detach(
+        context,
+        'end a sandbox for disk',
+        actor.end((action === 'stop' ? filledDisk : evicted)(reason)),
+      );
+    }
+    return decisions.length > 0;
+  }
+}
