@@ -12,6 +12,8 @@ const CODES = {
   expired: ['caller', false],
   quota: ['caller', false],
   denied: ['caller', false],
+  /** A step of an image build failed. */
+  'build-failed': ['caller', false],
   /** Between the SDK and a node only: upload the blob, then send the step again. */
   'blob-missing': ['caller', true],
 

@@ -12,6 +12,7 @@
 
 #include "channel.h"
 #include "launch.h"
+#include "unpack.h"
 
 #define NOBODY 65534
 
@@ -79,6 +80,7 @@ static void on_child(void *unused) {
 
 int main(int count, char **words) {
   if (count == 2 && !strcmp(words[1], HOLD_OPTION)) hold();
+  if (count == 3 && !strcmp(words[1], UNPACK_OPTION)) unpack(words[2]);
   // Anywhere else, a kill-all would reach processes that are not the sandbox's.
   if (getpid() != 1) die("must be PID 1 of a PID namespace");
   read_options(words + 1);
