@@ -6,6 +6,7 @@ import { messageOf } from '../../actors/protocol/errors.js';
 import { print, printJson, say } from '../cli/print.js';
 import { duration, memory, whole } from '../cli/values.js';
 import { mainOnTemporaryNode, type TemporaryNode } from '../node/temporary-node.js';
+import { measureWorkspaces, type WorkspaceSizes } from './images/workspaces.js';
 import { measureCpuClasses } from './overcommit/cpu-classes.js';
 import { gatherCrowd, measureDensity, type Crowd } from './overcommit/density.js';
 import { reportTable, type Report } from './overcommit/figures.js';
@@ -16,13 +17,13 @@ import type { Sizes } from './samples.js';
 import { measureSpeed } from './speed.js';
 
 /** In the order in which they run. */
-const PARTS = ['speed', 'cpu', 'pause', 'squeeze', 'density', 'recovery'] as const;
+const PARTS = ['speed', 'cpu', 'pause', 'squeeze', 'density', 'recovery', 'workspaces'] as const;
 type Part = (typeof PARTS)[number];
 
 /** Podman has 2,048 locks, one for each container. */
 const BURST_MAX = 2000;
 
-interface Options extends Sizes, PauseSizes, SqueezeSizes {
+interface Options extends Sizes, PauseSizes, SqueezeSizes, WorkspaceSizes {
   readonly only?: readonly Part[];
   readonly json?: boolean;
   readonly containers: number;
@@ -60,13 +61,19 @@ const { only = PARTS, json, ...sizes } = new Command('npm run bench --')
   .option('--containers <count>', 'containers alive at once', whole(2, 20_000), 3200)
   .option('--idle <duration>', 'how long the idle daemon is watched (default: 10s)', duration)
   .option('--steps <count>', 'steps of each before the daemon is killed', whole(1, 10_000), 100)
+  .optionsGroup('cold and workspaces:')
+  .option('--bandwidth <count>', 'of the store, the registry and the archives, in MiB a second', whole(1, 100_000), 120)
+  .option('--latency <duration>', 'added to each request to them, as in 1ms', duration, 1)
+  .option('--workspaces <count>', 'workspaces in the burst, with three sandboxes each', whole(1, 500), 30)
+  .option('--workspace-size <size>', 'of each, as in 128MiB', memory, 128)
   .parse()
   .opts<Options>();
 
-const podman = only.includes('speed') ? spawnSync('podman', ['--version'], { encoding: 'utf8' }) : null;
+const withPodman = only.find((part) => part === 'speed');
+const podman = withPodman ? spawnSync('podman', ['--version'], { encoding: 'utf8' }) : null;
 if (podman && podman.status !== 0) {
   say(
-    '"speed" compares with Podman, which does not run here. Install it (apt-get install podman), or see --only.',
+    `"${withPodman}" compares with Podman, which does not run here. Install it (apt-get install podman), or see --only.`,
   );
   process.exit(1);
 }
@@ -82,10 +89,17 @@ const machine = {
 /** Made once, for density and recovery. */
 let crowd: Promise<Crowd> | null = null;
 
-async function measureOvercommit(part: Exclude<Part, 'speed'>, node: TemporaryNode): Promise<Report> {
+/** For a part that starts a node on a store of its own. */
+async function withoutNode(node: TemporaryNode, work: () => Promise<Report>): Promise<Report> {
+  await node.clear();
+  return work().finally(() => node.release());
+}
+
+async function reportOf(part: Exclude<Part, 'speed'>, node: TemporaryNode): Promise<Report> {
   if (part === 'cpu') return measureCpuClasses(node, sizes.cpuRuns);
   if (part === 'pause') return measurePause(node, sizes);
   if (part === 'squeeze') return measureSqueeze(node, sizes);
+  if (part === 'workspaces') return withoutNode(node, () => measureWorkspaces(node, sizes));
   const gathered = await (crowd ??= gatherCrowd(node, sizes.containers));
   if (part === 'density') return measureDensity(node, gathered, sizes.idle ?? 10_000);
   return measureRecovery(node, gathered.boxes, sizes.steps);
@@ -93,7 +107,7 @@ async function measureOvercommit(part: Exclude<Part, 'speed'>, node: TemporaryNo
 
 async function measure(part: Part, node: TemporaryNode): Promise<{ data: object; text: string }> {
   if (part === 'speed') return measureSpeed(node, sizes);
-  const report = await measureOvercommit(part, node);
+  const report = await reportOf(part, node);
   return { data: report, text: reportTable(part, report) };
 }
 

@@ -31,7 +31,9 @@ const IMAGE_PACKAGES: Packages = {
   'busybox-static': 'busybox',
 };
 const SHARED_STORE_PACKAGES: Packages = { rclone: 'rclone', fuse3: 'fusermount3' };
+const BASELINE_PACKAGES: Packages = { curl: 'curl', e2fsprogs: 'mkfs.ext4' };
 export const TEST_PACKAGES: Packages = {
+  ...BASELINE_PACKAGES,
   ...SHARED_STORE_PACKAGES,
   ...IMAGE_PACKAGES,
   nftables: 'nft',
@@ -40,7 +42,7 @@ export const TEST_PACKAGES: Packages = {
   python3: 'python3',
   openssl: 'openssl',
 };
-export const BENCH_PACKAGES: Packages = { ...SHARED_STORE_PACKAGES, ...IMAGE_PACKAGES };
+export const BENCH_PACKAGES: Packages = { ...SHARED_STORE_PACKAGES, ...IMAGE_PACKAGES, ...BASELINE_PACKAGES };
 
 /** Debian's packages would each start a server that is open to every host, now and at each boot. */
 const SERVERS = ['nats-server', 'docker-registry'];
