@@ -12,6 +12,7 @@
 #include "account.h"
 #include "bytes.h"
 #include "file_calls.h"
+#include "loop.h"
 
 typedef struct {
   char kind;
