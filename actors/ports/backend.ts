@@ -142,9 +142,9 @@ export interface Backend {
    * Packs the writable layer as it is at one instant, adds it to the store, and gives the sandbox's image with that
    * layer on top. The workload and the guest's clocks stand still for that instant. It is never called while the
    * sandbox is frozen; if the daemon dies during the call, the next one calls `thaw`. A retryable error is tried again,
-   * and any other but `lost` is the step's end.
+   * and any other but `lost` is the step's end. It gives up soon after `signal` aborts.
    */
-  snapshot(id: string, image: ResolvedImage): Promise<ResolvedImage>;
+  snapshot(id: string, image: ResolvedImage, signal?: AbortSignal): Promise<ResolvedImage>;
   /** In the order of `ids`. Null for one that is not there. Thousands at once must not stall other work. */
   measure(ids: readonly string[]): Promise<(Use | null)[]>;
   /** As `measure`. Cheap for a sandbox with `diskMb`; for any other it may have to visit every file. */

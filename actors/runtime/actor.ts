@@ -54,6 +54,7 @@ export class SandboxActor implements Listener {
   /** Null while it is changing, or an earlier daemon may have left it either way. */
   private frozen: boolean | null = false;
   private toReclaim: Reclaimable | null = null;
+  private ending: AbortController | null = null;
   private watchers: Watchers | null = null;
   private uploadsSoFar: Uploads | null = null;
 
@@ -76,6 +77,11 @@ export class SandboxActor implements Listener {
   /** The backend has done all that the state asks of it. */
   get settled(): boolean {
     return !this.calling;
+  }
+
+  /** Aborts when this attempt ends, so that long work for it does not hold up its removal. */
+  get endSignal(): AbortSignal {
+    return (this.ending ??= new AbortController()).signal;
   }
 
   get uploads(): Uploads {
@@ -150,7 +156,10 @@ export class SandboxActor implements Listener {
     }
     if (events.length > 0) this.parent.noted(this, events);
     const state = this.live;
-    if (!state) this.guest = null;
+    if (!state) {
+      this.guest = null;
+      this.ending?.abort();
+    }
     if (state?.phase === 'running' && this.guest && this.frozen === false) this.dispatch(state, this.guest);
     if (!this.calling && !this.cleaned) this.callBackend(state);
     if (state && state.captures.length > 0) this.raiseChildren(state);

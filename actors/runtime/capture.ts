@@ -51,7 +51,9 @@ const endWith = (image: ResolvedImage): StepEnd => ({ result: { kind: 'image', i
 
 async function pack(context: Context, actor: SandboxActor, step: StepAccepted): Promise<void> {
   const { spec } = actor.live as SandboxState;
-  const image = await patiently(context, actor, () => actor.backend.snapshot(actor.id, spec.image));
+  const image = await patiently(context, actor, () =>
+    actor.backend.snapshot(actor.id, spec.image, actor.endSignal),
+  );
   if (!image) return;
   await patiently(context, actor, () => context.images.save(contentName(image), image));
   await actor.commit((state) => decideCaptured(state, step, image));
@@ -78,7 +80,9 @@ async function name(
 export async function capture(context: Context, actor: SandboxActor, step: StepAccepted): Promise<void> {
   const image = capturedBy(actor.live as SandboxState, step.number);
   try {
-    await (image ? name(context, actor, step, image) : pack(context, actor, step));
+    await (image
+      ? name(context, actor, step, image)
+      : context.images.holding(() => pack(context, actor, step)));
   } catch (err) {
     if (hasCode(err, 'lost')) return actor.endLost('its processes were gone');
     if (!(err instanceof RollboxError))
