@@ -23,6 +23,7 @@ export interface Throttle {
   readonly port: number;
   /** All that clients were sent, headers included. */
   readonly sentBytes: number;
+  readonly requests: number;
   /** How many answers are being held back because the line is hung. */
   readonly held: number;
   latencyMs: number;
@@ -49,6 +50,7 @@ export async function startThrottle(options: ThrottleOptions): Promise<Throttle>
     client.on('data', () => (asked = true)).on('close', () => upstream.destroy());
     client.pipe(upstream);
     for await (const chunk of upstream as AsyncIterable<Buffer>) {
+      if (asked) throttle.requests++;
       if (asked && throttle.latencyMs > 0) await delay(throttle.latencyMs);
       asked = false;
       while (state === 'hung') await new Promise<void>((resume) => waiting.push(resume));
@@ -71,6 +73,7 @@ export async function startThrottle(options: ThrottleOptions): Promise<Throttle>
   const throttle = {
     port: (server.address() as AddressInfo).port,
     sentBytes: 0,
+    requests: 0,
     latencyMs,
     get held() {
       return waiting.length;
