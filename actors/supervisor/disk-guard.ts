@@ -1,4 +1,6 @@
-import type { DiskUse, Host } from '../ports/backend.js';
+import pLimit from 'p-limit';
+
+import type { DiskMeasure, DiskUse, Host } from '../ports/backend.js';
 import type { World } from '../ports/world.js';
 import { errorData, type ErrorData } from '../protocol/errors.js';
 import type { SandboxActor } from '../runtime/actor.js';
@@ -15,6 +17,11 @@ const LOOK_MS_MIN = 10;
 /** In a lasting shortage, all are measured again after this long, or once this share of the room has gone. */
 const SWEEP_AGAIN_MS = 30_000;
 const SWEEP_AGAIN_SHARE = 1 / 8;
+/** A background process whose last write was this shortly before the disk ran out may have failed at the next. */
+const WRITING_WITHIN_MS = 2000;
+/** A file's time of change and the journal's time for a step's end come from different readings. */
+const CLOCK_SLACK_MS = 50;
+const SEEKS_AT_ONCE = 4;
 
 interface Measured extends Occupant {
   readonly actor: SandboxActor;
@@ -41,6 +48,12 @@ export class DiskGuard {
   private roomyAtMs = -Infinity;
   private swept: { atMs: number; roomMb: number } | null = null;
   private sweeping = false;
+  /** The host's count at the last round, and the start of an exhaustion whose victims are yet to be sought. */
+  private exhaustions = 0;
+  private exhaustedAtMs: number | null = null;
+  private seeking: Promise<void> | null = null;
+  /** Those whose background processes were writing as the disk ran out. Their next step reports it. */
+  private readonly touched = new WeakSet<SandboxActor>();
 
   constructor(private readonly context: World & { readonly host: Host; readonly settings: NodeSettings }) {}
 
@@ -48,6 +61,7 @@ export class DiskGuard {
   watch(supervisor: Supervisor): void {
     const { clock, settings, logger } = this.context;
     const disk = this.look();
+    this.followExhaustion(supervisor, disk.exhaustions);
     const isShort = marginMb(disk) < 0;
     const safeMs = Math.floor((isShort ? roomMb(disk) : marginMb(disk)) / FASTEST_MB_PER_MS);
     clock.after(Math.min(settings.pressureMs, Math.max(LOOK_MS_MIN, safeMs)), () => this.watch(supervisor));
@@ -68,25 +82,52 @@ export class DiskGuard {
       if (use?.damaged) await actor.endLost("its node's disk failed to store its files");
       return null;
     }
-    const ranOut = this.context.host.disk().exhaustions > exhaustions;
+    const disk = this.look();
+    const ranOut = disk.exhaustions > exhaustions;
     // Whoever has filled the disk must get neither a result nor the platform's error for it.
-    if (marginMb(this.look()) < 0) this.act(await measureAll([actor]), 'stop');
-    if (!ranOut) return null;
+    if (marginMb(disk) < 0) this.act(await measureAll([actor]), 'stop');
+    if (this.seeking) await this.seeking;
+    if (!this.touched.delete(actor) && !ranOut) return null;
     return errorData(
       'host-disk',
-      "The node's disk ran out during this step, so its writes may have failed. Do not score this rollout; " +
+      "The node's disk ran out during this step or just before it, so the sandbox's writes may have failed. Do not score this rollout; " +
         'run it again. If this recurs, give sandboxes a diskMb, or the node more disk.',
     );
   }
 
-  private look(): Disk {
+  /** Waits for the end of an exhaustion, so that a disk which stays full is not walked again and again. */
+  private followExhaustion(supervisor: Supervisor, exhaustions: number): void {
+    const { clock, logger } = this.context;
+    const lasts = exhaustions > this.exhaustions;
+    this.exhaustions = exhaustions;
+    if (lasts) this.exhaustedAtMs ??= clock.nowMs();
+    if (lasts || this.exhaustedAtMs === null || this.seeking) return;
+    const sinceMs = this.exhaustedAtMs - WRITING_WITHIN_MS;
+    this.exhaustedAtMs = null;
+    const idle = supervisor
+      .liveActors()
+      .filter(({ live }) => live && !live.spec.diskMb && live.open.length === 0);
+    const seek = async (actor: SandboxActor): Promise<void> => {
+      const stepEndedAtMs = actor.live?.activeAtMs ?? Infinity;
+      const [measured] = await measureAll([actor]);
+      const wroteAtMs = clock.nowMs() - (measured?.use.quietMs ?? Infinity);
+      if (wroteAtMs > Math.max(sinceMs, stepEndedAtMs + CLOCK_SLACK_MS)) this.touched.add(actor);
+    };
+    this.seeking = pLimit(SEEKS_AT_ONCE)
+      .map(idle, seek)
+      .catch((err: unknown) => logger.error({ err }, 'failed to find who met a full disk'))
+      .then(() => void (this.seeking = null));
+  }
+
+  private look(): Disk & DiskMeasure {
     const { host, settings, clock } = this.context;
     for (const actor of this.leaving.keys()) {
       if (!actor.cleaned) continue;
       this.leaving.delete(actor);
       this.swept = null;
     }
-    const disk = withThresholds(host.disk(), settings);
+    const measure = host.disk();
+    const disk = { ...measure, ...withThresholds(measure, settings) };
     if (marginMb(disk) >= 0) [this.roomyAtMs, this.swept] = [clock.monotonicMs(), null];
     return disk;
   }

@@ -28,7 +28,7 @@ export interface Finding {
   readonly advice?: string;
 }
 
-const PROBE = { id: 'probe', cpus: 0.5, memoryMb: 64, processesMax: 32 };
+const PROBE = { id: 'probe', cpus: 0.5, memoryMb: 64, diskMb: 16, processesMax: 32 };
 const SET_UP = 'Run "rollbox up" as root, which sets up what is missing.';
 const REPORT = 'Do not run untrusted code here. Update crun and the kernel, and report this if it stays.';
 
@@ -36,6 +36,7 @@ const LOOK_AROUND = `grep -E '^(Seccomp|CapBnd):' /proc/self/status
 read inside outside count < /proc/self/uid_map; echo "Root: $outside"
 echo "Routes: $(tail -n +2 /proc/net/route | wc -l)"
 echo "Unmasked: $(find /proc/kpagecgroup /proc/keys /proc/cmdline -type f 2>/dev/null | wc -l)"
+echo "Disk: $(df -m --output=avail / | tail -1)"
 echo "Joined: $(grep -c workloads/ /proc/self/cgroup)"`;
 
 function finding(name: string, ok: boolean, detail: string, advice: string): Finding {
@@ -148,6 +149,11 @@ async function limits(tree: CgroupTree, joined: boolean): Promise<Finding[]> {
   ];
 }
 
+function diskLimit(freeMb: number): Finding {
+  const ok = freeMb > 0 && freeMb <= PROBE.diskMb + 1;
+  return finding('disk limit', ok, ok ? 'in force (ext4 on a loop device)' : 'not in force', REPORT);
+}
+
 /** Also clears what an interrupted probe has left. */
 async function probe(home: string, store: string): Promise<Finding[]> {
   await removeEverything({ home, logger: SILENT });
@@ -159,6 +165,7 @@ async function probe(home: string, store: string): Promise<Finding[]> {
     return [
       ...isolation(inside),
       ...(await limits(tree, counter(inside, 'Joined') > 0)),
+      diskLimit(counter(inside, 'Disk')),
       ...(await overcommitFindings(backend, PROBE.id, new SandboxCgroups(tree, PROBE.id), store)),
     ];
   } finally {
@@ -176,7 +183,7 @@ export async function diagnose({ home, store }: { home: string; store: string })
   let inForce: Finding[] = [];
   const started = await attempt(
     'sandbox',
-    'Unless the cause is named above: the kernel needs EROFS, loop devices, overlays and user namespaces (on Ubuntu, linux-modules-extra has ' +
+    'Unless the cause is named above: the kernel needs EROFS, ext4, loop devices, overlays and user namespaces (on Ubuntu, linux-modules-extra has ' +
       'EROFS). ROLLBOX_HOME must be on a local file system such as ext4 or XFS, not on an overlay or NFS.',
     async () => {
       await mkdir(home, { recursive: true, mode: 0o700 });

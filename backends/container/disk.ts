@@ -93,8 +93,8 @@ export async function measureLayer(
   const upper = join(folder, 'upper');
   if (!statSync(upper, { throwIfNoEntry: false })) return null;
   const printed = await run([['measure-disk', upper, processes()]]);
-  const [bytes, inodes, changedAtS] = printed.split(' ').map(Number) as [number, number, number];
-  return { sizeMb: bytes / MiB, inodes, quietMs: since(changedAtS * 1000), damaged: false };
+  const [bytes, inodes, changedAtMs] = printed.split(' ').map(Number) as [number, number, number];
+  return { sizeMb: bytes / MiB, inodes, quietMs: since(changedAtMs), damaged: false };
 }
 
 /** Comes before the kill. The last unmount would otherwise write out all that is cached, only to have it deleted. */

@@ -1,4 +1,4 @@
-import { open } from 'node:fs/promises';
+import { mkdir, open } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import type { Backend, Host } from '../../actors/ports/backend.js';
 import type { Logger } from '../../actors/ports/world.js';
@@ -31,6 +31,9 @@ export async function openContainerBackend(
   const memoryMb = options.memoryMb ?? null;
   checkNodeMemory(memoryMb);
   const [home, store] = [resolve(options.home), resolve(options.store)];
+  // First, since the rest needs room on a disk that may have filled while no daemon ran.
+  await mkdir(backendFolder(home), { recursive: true, mode: 0o700 });
+  const disk = await DiskWatch.open(backendFolder(home), options.logger);
   const hierarchies = ownHierarchies();
   const tree = await findTree(backendFolder(home), hierarchies);
   const site = { home, store, hierarchies, tree, programs: await buildPrograms({ store }) };
@@ -41,7 +44,6 @@ export async function openContainerBackend(
     await workshop.launcher.close();
     throw error;
   }
-  const disk = await DiskWatch.open(backendFolder(home), options.logger);
   const host = { ...createHost({ ...hierarchies, own: workloadCgroups(tree) }), disk: () => disk.measure() };
   const watch = await ShortageWatch.open(home, host);
   options.logger.info({ cgroupVersion: tree.version, cgroups: tree.roots }, 'container backend is open');

@@ -1,5 +1,8 @@
 // `rollbox doctor`. It changes nothing, and needs no node.
+import { existsSync } from 'node:fs';
+import { roomMb, withThresholds } from '../../actors/supervisor/disk-policy.js';
 import { diagnose } from '../../backends/container/index.js';
+import { roomAt } from '../../backends/host/disk-watch.js';
 import { homeFolder } from '../../sdk/home.js';
 import { layerStoreOf, rememberedConfig } from '../node/config.js';
 import { homePaths } from '../node/home-files.js';
@@ -28,10 +31,25 @@ function packagesFinding(): Finding {
   return { name: 'packages', ok: false, detail: `missing: ${missing.join(', ')}`, advice };
 }
 
+function diskFindings(home: string): Finding[] {
+  if (!existsSync(home)) return [];
+  const disk = withThresholds(roomAt(home), rememberedConfig(home));
+  const inodes = disk.inodesTotal > 0 ? ` and ${disk.inodesFree} inodes` : '';
+  const detail = `${disk.freeMb} MiB${inodes}, for a headroom of ${disk.headroomMb} MiB`;
+  if (roomMb(disk) >= disk.headroomMb) return [{ name: 'free disk', ok: true, detail }];
+  const advice = `The node takes no new sandboxes. Free some of the disk of ${home}, or lower --disk-headroom.`;
+  return [{ name: 'free disk', ok: false, detail, advice }];
+}
+
 export async function doctor(options: { json?: boolean }): Promise<void> {
   const home = homeFolder();
   const store = layerStoreOf(home, { ...rememberedConfig(home), ...givenConfig({}) });
-  const checks = [packagesFinding(), ...(await diagnose({ home, store })), await nodeFinding(home)];
+  const checks = [
+    packagesFinding(),
+    ...(await diagnose({ home, store })),
+    ...diskFindings(home),
+    await nodeFinding(home),
+  ];
   const ok = checks.every((check) => check.ok);
   if (!ok) process.exitCode = EXIT.failure;
   if (options.json) return printJson({ ok, checks });

@@ -60,6 +60,10 @@ const GROUPS: Record<string, Flag[]> = {
     ['prefetch', '--prefetch', null, 'read a paused sandbox\'s memory back before it wakes (the default)'],
     ['prefetch', '--no-prefetch', null, 'wake it at once, and let it fault its pages in'],
   ],
+  'Disk:': [
+    ['diskHeadroomMb', '--disk-headroom <size>', memory, 'hold creations back with less free (default: 1/8 of the home\'s disk, at most 1GiB)'],
+    ['diskAllowanceMb', '--disk-allowance <size>', memory, 'what a sandbox without a disk limit may hold and never be blamed (default: 1/4 of the disk, at most 10GiB)'],
+  ],
   'Capacity and failure:': [
     ['sandboxesMax', '--sandboxes-max <count>', whole(1), `sandboxes on this node (default: ${DEFAULTS.sandboxesMax})`],
     ['startingMax', '--starting-max <count>', whole(1), `sandboxes being started at once (default: ${DEFAULTS.startingMax})`],

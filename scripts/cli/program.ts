@@ -31,6 +31,7 @@ function addSandboxFlags(command: Command): Command {
     .option('--layer <image>', 'stack this on the image; may be repeated, bottom to top', each)
     .option('--cpus <count>', 'its share of cores (default: 1)', positive)
     .option('--memory <size>', 'its memory (default: 1GiB)', memory)
+    .option('--disk <size>', 'a hard limit on what it writes (default: none)', memory)
     .addOption(
       new Option('--priority <class>', 'its CPU class (default: the first)').choices([
         'latency-sensitive',

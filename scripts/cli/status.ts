@@ -10,13 +10,14 @@ import { showDuration } from './values.js';
 function nodesTable(nodes: readonly NodeInfo[]): string {
   const gib = (megabytes: number): string => (megabytes / 1024).toFixed(1);
   return table(
-    ['NODE', 'STATE', 'SANDBOXES', 'STARTING', 'FREE MEMORY', 'CORES', 'LOAD', 'LAST HEARD'],
+    ['NODE', 'STATE', 'SANDBOXES', 'STARTING', 'FREE MEMORY', 'FREE DISK', 'CORES', 'LOAD', 'LAST HEARD'],
     nodes.map((node) => [
       node.node,
       node.state,
       `${node.sandboxes}/${node.sandboxesMax}`,
       node.starting,
       `${gib(node.memoryAvailableMb)}/${gib(node.memoryTotalMb)} GiB`,
+      node.diskTotalMb ? `${gib(node.diskFreeMb ?? 0)}/${gib(node.diskTotalMb)} GiB` : '-',
       node.cpus,
       node.load.toFixed(2),
       `${showDuration(node.silentMs)} ago`,

@@ -16,6 +16,7 @@ export interface TargetFlags {
   readonly layer?: string[];
   readonly cpus?: number;
   readonly memory?: number;
+  readonly disk?: number;
   readonly priority?: Priority;
   readonly label?: Labels;
 }
@@ -39,8 +40,8 @@ async function attachOrCreate(client: Client, name: string, flags: TargetFlags):
   return client.attach(name);
 }
 
-function creationOptions({ image, layer, cpus, memory, priority, label }: TargetFlags): OpenOptions {
-  return { image, layers: layer, cpus, memoryMb: memory, priority, labels: label };
+function creationOptions({ image, layer, cpus, memory, disk, priority, label }: TargetFlags): OpenOptions {
+  return { image, layers: layer, cpus, memoryMb: memory, diskMb: disk, priority, labels: label };
 }
 
 /** Runs a command in the named sandbox, or in one that lasts as long, and makes its exit code ours. */

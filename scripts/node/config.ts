@@ -15,6 +15,8 @@ const settings = z
     sandboxesMax: positive,
     startingMax: positive,
     memoryHeadroomMb: z.int().min(0),
+    diskHeadroomMb: positive,
+    diskAllowanceMb: positive,
     memoryOvercommit: z.number().positive(),
     cpuOvercommit: z.number().positive(),
     prefetch: z.boolean(),

@@ -25,7 +25,7 @@ function fromZero(
 function metricsOf({ report, tally, used, activities }: NodeUsage): Metric[] {
   const { user, system } = process.cpuUsage();
   const endings = SANDBOX_STATUSES.filter((status) => !isLive(status));
-  const outcomes = ['done', 'exited', 'signaled', 'timed-out', 'out-of-memory', 'host-memory', 'stalled'];
+  const outcomes = ['done', 'exited', 'signaled', 'timed-out', 'out-of-memory', 'host-memory', 'host-disk', 'stalled'];
   const events = ['created', 'step-accepted', 'paused', 'woken', 'reclaimed', 'held'];
   const { cache, memory } = tally.reclaimedMb;
   return [
@@ -44,6 +44,9 @@ function metricsOf({ report, tally, used, activities }: NodeUsage): Metric[] {
     ['rollbox_memory_used_bytes', 'Memory that its sandboxes use.', ['kind', { resident: used.memoryMb * MiB, cache: used.cacheMb * MiB, swap: used.swapMb * MiB }]],
     ['rollbox_swap_bytes', 'Swap of the node.', report.swapTotalMb * MiB],
     ['rollbox_swap_free_bytes', 'Swap that is free.', report.swapFreeMb * MiB],
+    ['rollbox_disk_bytes', 'The disk that holds the writable layers.', (report.diskTotalMb ?? 0) * MiB],
+    ['rollbox_disk_free_bytes', 'What is free of it, or the free share of its inodes if that is less.', (report.diskFreeMb ?? 0) * MiB],
+    ['rollbox_disk_headroom_bytes', 'Free disk below which creations wait.', (report.diskHeadroomMb ?? 0) * MiB],
     ['rollbox_reclaimed_bytes_total', 'Cache that was dropped, and memory that was paged out.', ['what', { cache: cache * MiB, memory: memory * MiB }]],
     ['rollbox_events_total', 'Events in the journals of its sandboxes.', ['type', fromZero(events, tally.events)]],
     ['rollbox_steps_total', 'Finished steps, by outcome or error code.', ['outcome', fromZero(outcomes, tally.steps)]],

@@ -18,7 +18,7 @@
 enum { WALK_SECONDS_MAX = 30 };
 
 static double bytes, inodes;
-static time_t changed_at;
+static double changed_at_ms;
 
 /* A folder to enter, or with no name, the way back up to the folder `parent`.
  */

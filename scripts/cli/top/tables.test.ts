@@ -6,7 +6,14 @@ import { showSample } from './tables.js';
 
 function usageOf(node: string, freeMb: number) {
   const used = { memoryMb: 4096 - freeMb, cacheMb: 10, swapMb: 100, cpuMs: 5 };
-  const memory = { memoryTotalMb: 4096, memoryAvailableMb: freeMb, memoryAskedMb: 40_960, swapTotalMb: 2048 };
+  const memory = {
+    memoryTotalMb: 4096,
+    memoryAvailableMb: freeMb,
+    memoryAskedMb: 40_960,
+    swapTotalMb: 2048,
+    diskTotalMb: 9216,
+    diskFreeMb: 3072,
+  };
   const asked = { cpus: 1, memoryMb: 1024 };
   const name = `${'long/'.repeat(100)}on-${node}`;
   return {
@@ -36,10 +43,10 @@ const cluster = {
 t.test('nodes add up, and one that is away hides no other', async (t) => {
   const sample = await takeSample(cluster, 5, null);
   t.strictSame(showSample(sample).replace(/ +/g, ' ').split('\n'), [
-    'NODE CORES ASKED LOAD MEMORY ASKED USED CACHE FREE SWAP USED',
-    'n2 2 40 1 4.0G 40.0G 1.0G 10M 3.0G 2.0G 100M',
-    'n10 2 40 1 4.0G 40.0G 3.0G 10M 1.0G 2.0G 100M',
-    'all 2 4 80 2 8.0G 80.0G 4.0G 20M 4.0G 4.0G 200M',
+    'NODE CORES ASKED LOAD MEMORY ASKED USED CACHE FREE SWAP USED DISK FREE',
+    'n2 2 40 1 4.0G 40.0G 1.0G 10M 3.0G 2.0G 100M 9.0G 3.0G',
+    'n10 2 40 1 4.0G 40.0G 3.0G 10M 1.0G 2.0G 100M 9.0G 3.0G',
+    'all 2 4 80 2 8.0G 80.0G 4.0G 20M 4.0G 4.0G 200M 18.0G 6.0G',
     '',
     'NODE NEW BUSY HELD IDLE PAUSED DROPPED PAGED HOLDS EVICTED',
     'n2 0 1 2 3 4 7M 600M 3 1',

@@ -21,6 +21,8 @@ const RESOURCES: Column[] = [
   ['FREE', ({ report }) => report.memoryAvailableMb, showMemory],
   ['SWAP', ({ report }) => report.swapTotalMb, showMemory],
   ['USED', ({ used }) => used.swapMb, showMemory],
+  ['DISK', ({ report }) => report.diskTotalMb ?? 0, showMemory],
+  ['FREE', ({ report }) => report.diskFreeMb ?? 0, showMemory],
 ];
 
 const ACTIVITY: Column[] = [
