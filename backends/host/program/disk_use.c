@@ -29,44 +29,36 @@ static struct move {
 static size_t move_count, move_room;
 
 static void *need(void *memory) {
-  if (!memory)
-    must(-1, "memory");
+  if (!memory) must(-1, "memory");
   return memory;
 }
 
 static void push(struct move move) {
-  if (move_count == move_room)
-    moves =
-        need(realloc(moves, (move_room = 2 * move_room + 64) * sizeof *moves));
+  if (move_count == move_room) moves = need(realloc(moves, (move_room = 2 * move_room + 64) * sizeof *moves));
   moves[move_count++] = move;
 }
 
 /* Each name of a file counts for its share. */
 static void count(const struct stat *about) {
-  double names =
-      S_ISDIR(about->st_mode) || about->st_nlink == 0 ? 1 : about->st_nlink;
+  double names = S_ISDIR(about->st_mode) || about->st_nlink == 0 ? 1 : about->st_nlink;
   bytes += 512.0 * about->st_blocks / names;
   inodes += 1 / names;
-  if (about->st_ctime > changed_at)
-    changed_at = about->st_ctime;
+  double at_ms = 1e3 * about->st_ctim.tv_sec + about->st_ctim.tv_nsec / 1e6;
+  if (at_ms > changed_at_ms) changed_at_ms = at_ms;
 }
 
 static void read_folder(DIR *folder) {
   struct stat about;
   for (struct dirent *entry; (entry = readdir(folder));) {
-    if (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, ".."))
-      continue;
-    if (fstatat(dirfd(folder), entry->d_name, &about, AT_SYMLINK_NOFOLLOW) < 0)
-      continue;
+    if (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, "..")) continue;
+    if (fstatat(dirfd(folder), entry->d_name, &about, AT_SYMLINK_NOFOLLOW) < 0) continue;
     count(&about);
-    if (S_ISDIR(about.st_mode))
-      push((struct move){.name = need(strdup(entry->d_name))});
+    if (S_ISDIR(about.st_mode)) push((struct move){.name = need(strdup(entry->d_name))});
   }
 }
 
 static DIR *open_folder(int parent, const char *name) {
-  int folder =
-      openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_NOATIME);
+  int folder = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_NOATIME);
   return folder < 0 ? NULL : need(fdopendir(folder));
 }
 
@@ -79,31 +71,25 @@ static ino_t inode_of(DIR *folder) {
 /* Holds one folder open at a time, so no tree is too deep for it. */
 static void walk(const char *path) {
   DIR *folder = open_folder(AT_FDCWD, path);
-  if (folder)
-    read_folder(folder);
-  for (time_t deadline = time(NULL) + WALK_SECONDS_MAX;
-       move_count > 0 && time(NULL) < deadline;) {
+  if (folder) read_folder(folder);
+  for (time_t deadline = time(NULL) + WALK_SECONDS_MAX; move_count > 0 && time(NULL) < deadline;) {
     struct move move = moves[--move_count];
     DIR *next = open_folder(dirfd(folder), move.name ? move.name : "..");
     /* A folder that was moved leads up to somewhere else, in the end out of
      * this sandbox's layer. */
-    if (!move.name && (!next || inode_of(next) != move.parent))
-      return;
+    if (!move.name && (!next || inode_of(next) != move.parent)) return;
     if (next && move.name) {
       push((struct move){.parent = inode_of(folder)});
       read_folder(next);
     }
     free(move.name);
-    if (!next)
-      continue;
+    if (!next) continue;
     closedir(folder);
     folder = next;
   }
 }
 
-static int compare(const void *left, const void *right) {
-  return (left > right) - (left < right);
-}
+static int compare(const void *left, const void *right) { return (left > right) - (left < right); }
 
 /* Files that have no name any more, and that a process has open or mapped. */
 static void count_nameless(int pid, const char *list) {
@@ -111,18 +97,14 @@ static void count_nameless(int pid, const char *list) {
   char path[320];
   snprintf(path, sizeof path, "/proc/%d/%s", pid, list);
   DIR *links = opendir(path);
-  if (!links)
-    return;
+  if (!links) return;
   for (struct dirent *entry; (entry = readdir(links));) {
     struct stat about;
     struct statfs system;
     snprintf(path, sizeof path, "/proc/%d/%s/%s", pid, list, entry->d_name);
-    if (stat(path, &about) < 0 || !S_ISREG(about.st_mode) || about.st_nlink > 0)
-      continue;
-    if (statfs(path, &system) < 0 || system.f_type != OVERLAYFS_SUPER_MAGIC)
-      continue;
-    if (tfind((void *)about.st_ino, &seen, compare))
-      continue;
+    if (stat(path, &about) < 0 || !S_ISREG(about.st_mode) || about.st_nlink > 0) continue;
+    if (statfs(path, &system) < 0 || system.f_type != OVERLAYFS_SUPER_MAGIC) continue;
+    if (tfind((void *)about.st_ino, &seen, compare)) continue;
     need(tsearch((void *)about.st_ino, &seen, compare));
     count(&about);
   }
@@ -136,6 +118,5 @@ void measure_disk(char **args) {
     count_nameless(pid, "fd");
     count_nameless(pid, "map_files");
   }
-  dprintf(STDOUT_FILENO, "%.0f %.0f %lld", bytes, inodes,
-          (long long)changed_at);
+  dprintf(STDOUT_FILENO, "%.0f %.0f %.0f", bytes, inodes, changed_at_ms);
 }
