@@ -1,21 +1,26 @@
 // Makes a layer of what a container has written.
 import { randomUUID } from 'node:crypto';
-import { mkdir, rm, writeFile } from 'node:fs/promises';
+import { mkdir, rm, statfs, writeFile } from 'node:fs/promises';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
+import { setTimeout as delay } from 'node:timers/promises';
 import pLimit from 'p-limit';
 import { RollboxError, failure, messageOf } from '../../actors/protocol/errors.js';
 import { LIMITS } from '../../actors/protocol/limits.js';
 import type { ResolvedImage } from '../../actors/protocol/options.js';
-import { PACK_BOUNDS, type Pack, packInstruction, wasPacked } from '../host/packing.js';
+import type { Instruction } from '../host/launcher.js';
+import { type Pack, boundsOn, packInstruction, wasPacked } from '../host/packing.js';
 import { isErrno } from '../host/tools.js';
 import { addLayer } from '../images/store.js';
+import { writableLayer } from './disk.js';
 import { sandboxFolder } from './folders.js';
 import { countSnapshots } from './snapshot-stack.js';
 import type { Workshop } from './workshop.js';
 
 /** Each keeps a core and the disk busy. There are enough that a few large ones do not hold up all the small. */
 const PACKS_AT_ONCE = Math.min(Math.max(availableParallelism(), 4), 16);
+const SETTLE_MS = 120_000;
+const SETTLE_POLL_MS = 250;
 
 export interface SnapshotPorts {
   readonly home: string;
@@ -59,13 +64,17 @@ export class Snapshots {
     return rm(this.#scratch(id), { recursive: true, force: true });
   }
 
+  #writable(id: string): ReturnType<typeof writableLayer> {
+    return writableLayer(sandboxFolder(this.ports.home, id));
+  }
+
   #scratch(id: string): string {
     return join(sandboxFolder(this.ports.home, id), 'snapshot');
   }
 
   async #stackWithChanges(id: string, stack: readonly string[], signal?: AbortSignal): Promise<string[]> {
     const { launcher, layers } = await this.ports.workshop();
-    const upper = join(sandboxFolder(this.ports.home, id), 'upper');
+    const { upper } = this.#writable(id);
     const isFull = stack.length >= LIMITS.layers;
     return layers.using(stack.slice(-1), async (top) => {
       const earlier = (await countSnapshots(launcher, top)) > 0 ? top[0]! : null;
@@ -90,23 +99,48 @@ export class Snapshots {
 
   /** The digest of the layer, which is then in the store. Null if there is nothing to put in one. */
   async #layerOf(id: string, { isLive, signal, ...task }: Task): Promise<string | null> {
+    await mkdir(this.#scratch(id), 0o700).catch((error: unknown) => {
+      if (!isErrno(error, 'EEXIST')) throw error;
+    });
+    const { blocks, bsize } = await statfs(this.#scratch(id));
     // A call on a hung store may outlive this attempt, and must not find the next one's file.
-    const pack = { ...task, file: join(this.#scratch(id), randomUUID()), bounds: PACK_BOUNDS };
-    const verdict = await this.#packing(async () => {
-      const { launcher } = await this.ports.workshop();
-      signal?.throwIfAborted();
+    const pack = { ...task, file: join(this.#scratch(id), randomUUID()), bounds: boundsOn(blocks * bsize) };
+    const verdict = await this.#inTurn(signal, async () => {
+      if (!isLive) return this.#run([], pack, signal);
       try {
-        if (isLive) await this.ports.freeze(id);
-        await mkdir(this.#scratch(id), 0o700).catch((error: unknown) => {
-          if (!isErrno(error, 'EEXIST')) throw error;
-        });
-        await writeFile(pack.file, '');
-        signal?.throwIfAborted();
-        return await launcher.run([packInstruction(pack)]);
+        await this.ports.freeze(id);
+        const verdict = await this.#run(this.#writable(id).reach, pack, signal);
+        // It throws if the host's disk has lost writes meanwhile.
+        this.#writable(id);
+        return verdict;
       } finally {
-        if (isLive) await this.ports.thaw(id);
+        await this.ports.thaw(id);
       }
     });
     return wasPacked(verdict, pack) ? addLayer(this.ports.store, pack.file) : null;
+  }
+
+  /** An abort ends the wait for a turn, but not the work. */
+  #inTurn<T>(signal: AbortSignal | undefined, work: () => Promise<T>): Promise<T> {
+    return new Promise((resolve, reject) => {
+      signal?.throwIfAborted();
+      const leave = (): void => reject(new Error('it was given up'));
+      signal?.addEventListener('abort', leave);
+      void this.#packing(async () => {
+        signal?.removeEventListener('abort', leave);
+        if (!signal?.aborted) await work().then(resolve, reject);
+      });
+    });
+  }
+
+  /** A freeze does not cut a long write short. Thawing before the next try would let another begin. */
+  async #run(reach: Instruction[], pack: Pack, signal: AbortSignal | undefined): Promise<string> {
+    const { launcher } = await this.ports.workshop();
+    for (const untilMs = performance.now() + SETTLE_MS; ; await delay(SETTLE_POLL_MS)) {
+      await writeFile(pack.file, '');
+      signal?.throwIfAborted();
+      const verdict = await launcher.run([...reach, packInstruction(pack)]);
+      if (verdict !== 'changed' || performance.now() > untilMs) return verdict;
+    }
   }
 }

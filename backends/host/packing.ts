@@ -9,6 +9,8 @@ const GiB = 1024 ** 3;
 export interface PackBounds {
   /** Of the layer. Holes do not count. */
   readonly bytes: number;
+  /** What the layer may spend on sparse files beyond their data. It costs the workload no disk to ask for that. */
+  readonly paddingBytes: number;
   readonly entries: number;
   readonly depth: number;
   /** The pack gives up before the disk has less free than this. */
@@ -18,9 +20,11 @@ export interface PackBounds {
 
 export const PACK_BOUNDS: PackBounds = {
   bytes: 64 * GiB,
+  paddingBytes: 2 * GiB,
   entries: 2_000_000,
   depth: 4096,
-  spareBytes: GiB,
+  // Above the mark at which a node stops sandboxes for filling its disk.
+  spareBytes: 2.25 * GiB,
   timeMs: 1_800_000,
 };
 
@@ -39,10 +43,10 @@ export interface Pack {
 
 export function packInstruction({ upper, earlier, merge, stack, file, bounds }: Pack): Instruction {
   const uuid = createHash('sha256').update(stack.join()).digest('hex');
-  const { bytes, entries, depth, spareBytes, timeMs } = bounds;
+  const { bytes, paddingBytes, entries, depth, spareBytes, timeMs } = bounds;
   return [
     ...(['pack', upper, earlier ?? '', file, uuid, SANDBOX_IDS.first, SANDBOX_IDS.count] as const),
-    ...([bytes, entries, depth, spareBytes, timeMs, merge ? 'merge' : 'add'] as const),
+    ...([bytes, paddingBytes, entries, depth, spareBytes, timeMs, merge ? 'merge' : 'add'] as const),
   ];
 }
 
@@ -52,6 +56,10 @@ function refusal(verdict: string, { bounds, stack }: Pack): RollboxError {
   switch (verdict) {
     case 'bytes':
       return cannot(`its changes take more than ${bounds.bytes / GiB} GiB. Remove some`);
+    case 'holes':
+      return cannot(
+        `the holes of its sparse files take more than ${bounds.paddingBytes / GiB} GiB to describe. Remove some`,
+      );
     case 'entries':
       return cannot(`it has changed more than ${bounds.entries} files and folders. Remove some`);
     case 'names':
@@ -71,7 +79,10 @@ function refusal(verdict: string, { bounds, stack }: Pack): RollboxError {
         "This node's disk has no room to pack a snapshot. Free some, and try again.",
       );
     case 'changed':
-      return failure('unavailable', 'A file call changed the files while they were packed. Try again.');
+      return failure(
+        'unavailable',
+        'A write did not end while the sandbox was frozen for its snapshot. Try again.',
+      );
     case 'late':
       return failure(
         'stalled',
@@ -82,6 +93,14 @@ function refusal(verdict: string, { bounds, stack }: Pack): RollboxError {
     default:
       return failure('internal', `The packer answered ${JSON.stringify(verdict)}.`);
   }
+}
+
+/** A small disk keeps the same share free as the node's own marks do. */
+export function boundsOn(diskBytes: number): PackBounds {
+  return {
+    ...PACK_BOUNDS,
+    spareBytes: Math.floor(PACK_BOUNDS.spareBytes * Math.min(1, diskBytes / (8 * GiB))),
+  };
 }
 
 /** Reads what the instruction printed. False if there were no changes to pack. */

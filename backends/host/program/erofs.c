@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "launcher.h"
+#include "pack.h"
 
 enum { BLOCK_BITS = 12, BLOCK = 1 << BLOCK_BITS, SUPERBLOCK_AT = 1024, SUPERBLOCK = 128 };
 enum { SLOT = 32, INODE = 64, XATTR_HEADER = 12, XATTR_BYTES_MAX = 4 * 0xfffe, DIRENT = 12 };
@@ -183,6 +184,9 @@ uint64_t erofs_write_file(const struct attributes *attributes, int file) {
     uint64_t bytes = chunked_bytes(extents, count, size, bits);
     if (bytes < least) least = bytes, best_bits = bits;
   }
+  uint64_t data_bytes = size > BLOCK ? 0 : size;
+  for (size_t index = 0; index < count; index++) data_bytes += extents[index].end - extents[index].start;
+  count_padding(least - data_bytes);
   check_bounds(end + least, least);
   if (best_bits) {
     number = write_chunked(attributes, file, extents, count, best_bits);

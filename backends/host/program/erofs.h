@@ -26,7 +26,7 @@ struct place {
   bool is_inline;
 };
 
-/* erofs.c. All that write an inode give its number. */
+/* All that write an inode give its number. */
 void erofs_begin(int file);
 void erofs_add_xattr(struct attributes *attributes, const char *name, const void *value, size_t size);
 uint64_t erofs_write_file(const struct attributes *attributes, int file);
@@ -39,17 +39,3 @@ uint64_t erofs_number(struct place place);
 void erofs_write_folder(struct place place, const struct attributes *attributes, const struct member *entries,
                         size_t count);
 void erofs_end(uint64_t root, const uint8_t uuid[16]);
-
-/* pack.c. Ends the process with a verdict for packing.ts. */
-_Noreturn void conclude(const char *verdict);
-/* Concludes if the pack may not go on, with `coming` more bytes to write, or a layer of `total` bytes. */
-void check_bounds(uint64_t total, uint64_t coming);
-void *resize(void *memory, size_t size);
-
-/* attributes.c */
-#define OVERLAY_XATTR "trusted.overlay."
-/* On the root of every layer that `pack` makes. The overlay hides it, and no sandbox can set it. */
-#define SNAPSHOT_MARK OVERLAY_XATTR "rollbox"
-void set_id_range(uint32_t first, uint32_t count);
-/* Of `name` in the current folder, whose status is `stat`. The caller frees `xattrs`. */
-struct attributes read_attributes(const char *name, const struct stat *stat);

@@ -4,6 +4,8 @@
  * The tree is a workload's. Every call names one entry of an open folder and follows no link, so no path is
  * too long and none leads outside. Only regular files and folders are opened.
  */
+#include "pack.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -15,151 +17,13 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/statvfs.h>
-#include <sys/xattr.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "erofs.h"
 #include "launcher.h"
 
-enum { LOOK_EVERY_MS = 20, LOOK_ABOVE_BYTES = 1 << 20, LISTED_BYTES_MAX = 256 << 20, ENTRY_OVERHEAD = 64 };
-enum { READ_FLAGS = O_RDONLY | O_NOFOLLOW | O_NOATIME | O_NONBLOCK | O_NOCTTY };
-
-static struct { uint64_t bytes, entries, depth, spare_bytes, deadline_ms; } bounds;
-static int output;
-static uint64_t entry_count, listed_bytes;
-
-void conclude(const char *verdict) {
-  dprintf(STDOUT_FILENO, "%s", verdict);
-  _exit(0);
-}
-
-void *resize(void *memory, size_t size) {
-  if (!(memory = realloc(memory, size))) must(-1, "memory");
-  return memory;
-}
-
-static char *duplicate(const char *text) { return strcpy(resize(NULL, strlen(text) + 1), text); }
-
-static uint64_t now_ms(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1000ULL + now.tv_nsec / 1000000;
-}
-
-void check_bounds(uint64_t total, uint64_t coming) {
-  static uint64_t next_look_ms;
-  if (total > bounds.bytes) conclude("bytes");
-  uint64_t now = now_ms();
-  if (now < next_look_ms && coming < LOOK_ABOVE_BYTES) return;
-  next_look_ms = now + LOOK_EVERY_MS;
-  struct stat file;
-  struct statvfs disk;
-  must(fstat(output, &file), "output");
-  must(fstatvfs(output, &disk), "output");
-  if (file.st_nlink == 0) conclude("abandoned");
-  if ((uint64_t)disk.f_bavail * disk.f_frsize < bounds.spare_bytes + coming) conclude("no-room");
-  if (now > bounds.deadline_ms) conclude("late");
-}
-
-/* The workload is frozen, but its guest may be finishing a file call. */
-static long unless_changed(long result, const char *what) {
-  if (result < 0 && (errno == ENOENT || errno == ELOOP || errno == ENOTDIR)) conclude("changed");
-  return must(result, what);
-}
-
-/* A path in the layers that stay below the new one. */
-struct path {
-  const struct path *parent;
-  const char *name;
-};
-static const struct path ROOT_PATH;
-
-/* What the overlay shows as one folder: its part in each layer, or -1, and where it goes on, or NULL. */
-struct folder {
-  int upper, lower;
-  const struct path *below;
-};
 static struct folder root;
-
-static const struct path *extend(const struct path *parent, const char *name) {
-  if (!parent) return NULL;
-  struct path *path = resize(NULL, sizeof *path);
-  *path = (struct path){parent, duplicate(name)};
-  if ((listed_bytes += ENTRY_OVERHEAD + strlen(name)) > LISTED_BYTES_MAX) conclude("names");
-  return path;
-}
-
-/* The overlay's note of that name on a folder, for the caller to free, or NULL. */
-static char *read_note(int folder, const char *name) {
-  static char text[XATTR_SIZE_MAX + 1];
-  long size = fgetxattr(folder, name, text, XATTR_SIZE_MAX);
-  if (size < 0 && (errno == ENODATA || errno == ENOTSUP)) return NULL;
-  text[must(size, name)] = '\0';
-  return duplicate(text);
-}
-
-static bool is_opaque(int folder) {
-  char *note = read_note(folder, OVERLAY_XATTR "opaque");
-  bool opaque = note && strcmp(note, "y") == 0;
-  free(note);
-  return opaque;
-}
-
-/* Looks a name up below the writable layer, as the kernel's ovl_lookup does. */
-static struct folder look_below(struct folder parent, const char *name) {
-  errno = EINVAL;
-  if (strcmp(name, "..") == 0) must(-1, "redirect");
-  int lower = parent.lower < 0 ? -1 : openat(parent.lower, name, READ_FLAGS | O_DIRECTORY);
-  if (parent.lower < 0 || (lower < 0 && errno == ENOENT))
-    return (struct folder){-1, -1, extend(parent.below, name)};
-  if (lower < 0 && (errno == ENOTDIR || errno == ELOOP)) return (struct folder){-1, -1, NULL};
-  if (is_opaque(must(lower, "open a folder"))) return (struct folder){-1, lower, NULL};
-  char *redirect = read_note(lower, OVERLAY_XATTR "redirect"), *rest;
-  if (!redirect) return (struct folder){-1, lower, extend(parent.below, name)};
-  const struct path *below = *redirect == '/' ? &ROOT_PATH : parent.below;
-  for (char *part = redirect; (part = strtok_r(part, "/", &rest)); part = NULL) below = extend(below, part);
-  free(redirect);
-  return (struct folder){-1, lower, below};
-}
-
-static struct folder open_upper(struct folder parent, const char *name) {
-  int upper = unless_changed(openat(parent.upper, name, READ_FLAGS | O_DIRECTORY), "open a folder");
-  if (is_opaque(upper)) return (struct folder){upper, -1, NULL};
-  char *redirect = read_note(upper, OVERLAY_XATTR "redirect"), *rest;
-  if (!redirect) redirect = duplicate(name);
-  struct folder found = *redirect == '/' ? root : parent;
-  int passed = -1;
-  for (char *part = redirect; (part = strtok_r(part, "/", &rest)); part = NULL) {
-    found = look_below(found, part);
-    if (passed >= 0) close(passed);
-    passed = found.lower;
-  }
-  free(redirect);
-  found.upper = upper;
-  return found;
-}
-
-/* Says where the folder goes on in the layers below, if that is not under its own name in its parent. */
-static void add_notes(struct attributes *attributes, const struct path *below, const struct path *parent,
-                      const char *name) {
-  static char text[XATTR_SIZE_MAX];
-  if (!below) {
-    erofs_add_xattr(attributes, OVERLAY_XATTR "opaque", "y", 1);
-  } else if (below->parent != parent) {
-    char *end = text + sizeof text, *start = end;
-    for (; below->parent; below = below->parent) {
-      size_t length = strlen(below->name);
-      if ((size_t)(start - text) <= length) conclude("xattrs");
-      start = memcpy(start - length, below->name, length);
-      *--start = '/';
-    }
-    erofs_add_xattr(attributes, OVERLAY_XATTR "redirect", start, end - start);
-  } else if (strcmp(below->name, name) != 0) {
-    erofs_add_xattr(attributes, OVERLAY_XATTR "redirect", below->name, strlen(below->name));
-  }
-}
+static uint64_t entry_count;
 
 struct listing {
   struct member *entries;
@@ -176,7 +40,7 @@ static void list_into(struct listing *listing, int folder) {
           resize(listing->entries, (listing->room = 2 * listing->room + 8) * sizeof(struct member));
     }
     listing->entries[listing->count++] = (struct member){.name = duplicate(found->d_name)};
-    if ((listed_bytes += ENTRY_OVERHEAD + strlen(found->d_name)) > LISTED_BYTES_MAX) conclude("names");
+    count_memory(ENTRY_OVERHEAD + strlen(found->d_name));
     check_bounds(0, 0);
   }
   if (errno) must(-1, "list");
@@ -184,7 +48,7 @@ static void list_into(struct listing *listing, int folder) {
 }
 
 static void forget(char *name) {
-  listed_bytes -= ENTRY_OVERHEAD + strlen(name);
+  count_memory(-(ENTRY_OVERHEAD + strlen(name)));
   free(name);
 }
 
@@ -277,7 +141,7 @@ static uint64_t pack_folder(struct folder folder, const char *name, const struct
   struct place place = erofs_place_folder(&attributes, listing.entries, listing.count);
   uint64_t inode = erofs_number(place);
   /* The folders on the way down are all in memory at once. */
-  if ((listed_bytes += attributes.xattr_bytes) > LISTED_BYTES_MAX) conclude("names");
+  count_memory(attributes.xattr_bytes);
   attributes.stat.st_nlink = 0;
 
   for (struct member *entry = listing.entries; entry < listing.entries + listing.count; entry++) {
@@ -293,7 +157,8 @@ static uint64_t pack_folder(struct folder folder, const char *name, const struct
       if (!is_upper && folder.upper >= 0 && (errno != ENOENT || folder.lower < 0)) unless_changed(-1, "stat");
       if (!is_upper) unless_changed(fstatat(folder.lower, entry->name, &stat, AT_SYMLINK_NOFOLLOW), "stat");
       if (S_ISDIR(stat.st_mode)) {
-        struct folder child = is_upper ? open_upper(folder, entry->name) : look_below(folder, entry->name);
+        struct folder child =
+            is_upper ? open_upper(root, folder, entry->name) : look_below(folder, entry->name);
         entry->inode = pack_folder(child, entry->name, folder.below, inode, depth + 1);
         if (child.upper >= 0) close(child.upper);
         if (child.lower >= 0) close(child.lower);
@@ -308,7 +173,7 @@ static uint64_t pack_folder(struct folder folder, const char *name, const struct
 
   erofs_write_folder(place, &attributes, listing.entries, listing.count);
   for (size_t index = 0; index < listing.count; index++) forget(listing.entries[index].name);
-  listed_bytes -= attributes.xattr_bytes;
+  count_memory(-attributes.xattr_bytes);
   free(listing.entries);
   free(attributes.xattrs);
   return inode;
@@ -339,8 +204,12 @@ void pack_layer(char **args) {
     sscanf(args[3] + 2 * index, "%2hhx", &uuid[index]);
   }
   set_id_range(atol(args[4]), atol(args[5]));
-  bounds = (typeof(bounds)){atoll(args[6]), atoll(args[7]), atoll(args[8]), atoll(args[9]),
-                            now_ms() + atoll(args[10])};
+  bounds = (struct bounds){.bytes = atoll(args[6]),
+                           .padding_bytes = atoll(args[7]),
+                           .entries = atoll(args[8]),
+                           .depth = atoll(args[9]),
+                           .spare_bytes = atoll(args[10]),
+                           .deadline_ms = now_ms() + atoll(args[11])};
 
   /* The launcher ends with the daemon. */
   must(prctl(PR_SET_PDEATHSIG, SIGKILL), "prctl");
@@ -350,11 +219,11 @@ void pack_layer(char **args) {
   files.rlim_cur = files.rlim_max;
   must(setrlimit(RLIMIT_NOFILE, &files), "open files");
 
-  output = must(open(file, O_WRONLY | O_NOFOLLOW), file);
+  int output = bounds.output = must(open(file, O_WRONLY), file);
   root.upper = must(open(upper, O_RDONLY | O_DIRECTORY | O_NOATIME), upper);
   int earlier = *lower ? must(open(lower, O_RDONLY | O_DIRECTORY), lower) : -1;
   if (is_unchanged(root.upper, earlier)) conclude("unchanged");
-  bool must_merge = strcmp(args[11], "merge") == 0;
+  bool must_merge = strcmp(args[12], "merge") == 0;
   if (must_merge && earlier < 0) conclude("layers");
   root.lower = must_merge ? earlier : -1;
   root.below = &ROOT_PATH;

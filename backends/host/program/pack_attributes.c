@@ -11,8 +11,8 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "erofs.h"
 #include "launcher.h"
+#include "pack.h"
 
 /* What a sandbox sees for an id that is not one of its own. */
 enum { NOBODY = 65534 };
