@@ -1,5 +1,7 @@
 import t from 'tap';
 import { backendContract } from '../testing/contract.js';
+import { ownStore } from './testing/own-store.js';
 import { TestBackend } from './testing/test-backend.js';
 
-await backendContract(t, async (t) => (await TestBackend.open(t)).backend);
+const store = await ownStore(t);
+await backendContract(t, async (t) => (await TestBackend.open(t, { store })).backend);

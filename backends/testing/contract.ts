@@ -10,6 +10,7 @@ import { fileRows } from './file-rows.js';
 import { lifecycleRows } from './lifecycle-rows.js';
 import { pauseRows, restRows } from './pause-rows.js';
 import { shellRows } from './shell-rows.js';
+import { snapshotRows } from './snapshot-rows.js';
 import { wreckingRows } from './wrecking-rows.js';
 
 /** Gives a backend with no sandboxes and an image `base`, and sees to its removal when `t` ends. */
@@ -32,6 +33,7 @@ export async function backendContract(t: Test, openBackend: OpenBackend): Promis
     disk: diskRows,
     adoption: adoptionRows,
     pausing: pauseRows,
+    snapshots: snapshotRows,
     wrecking: wreckingRows,
   };
   for (const [name, rows] of Object.entries(groups)) {

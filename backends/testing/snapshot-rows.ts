@@ -134,6 +134,15 @@ for count in itertools.count(1):
     },
   );
 
+  await t.test('a sandbox that has filled its diskMb, whose child begins with all of its own', async (t) => {
+    const box = await site.sandbox(t, { diskMb: 16 });
+    await box.text(`set -e; mkdir /w; ${GENERATIONS[0]}; cat /dev/zero > /w/full || true`);
+    const seen = await describeFiles(box);
+    const child = await site.sandbox(t, { image: await snapshot(box), diskMb: 16 });
+    t.strictSame(await describeFiles(child), seen);
+    t.ok(await child.holds('head -c 8M /dev/zero > /more'));
+  });
+
   await t.test('a terabyte of holes, and a tree deeper than any path', async (t) => {
     const box = await site.sandbox(t);
     const descend = (levels: number, each: string, last: string): string[] => [
