@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import type { Stored } from '../ports/journal.js';
 import { failure } from '../protocol/errors.js';
 import type { JournalEvent } from '../protocol/events.js';
-import { contentName } from '../protocol/images.js';
+import { contentName, idsIn } from '../protocol/images.js';
 import type { ResolvedImage } from '../protocol/options.js';
 import type { Context } from '../runtime/context.js';
 import { decodeEntry, unreadable } from '../runtime/entries.js';
@@ -65,8 +65,10 @@ export class JournalNeeds {
     try {
       for (const event of decodeEntry<JournalEvent>(stored).events) {
         assert(Object.hasOwn(KNOWN_EVENTS, event.type), `its event "${event.type}" is unknown`);
-        if (event.type === 'created') this.need(event.spec.image);
         if (event.type === 'captured') this.need(event.image);
+        if (event.type !== 'created') continue;
+        this.need(event.spec.image);
+        for (const id of idsIn(event.options)) this.ids.add(id);
       }
     } catch (error) {
       throw unreadable(stored, error);

@@ -31,10 +31,10 @@ export interface Images {
   /** Whatever this process adds, saves or keeps while `work` runs stays held until `work` has settled. */
   holding<T>(work: () => Promise<T>): Promise<T>;
   /**
-   * Inside `holding`: records a hold on the layers, then lifts every collection's condemnation of them, then says
-   * whether all are in the store. It enrols this cluster first.
+   * Inside `holding`: records a hold on the layers and names, then lifts every collection's condemnation of them, then says
+   * whether all the layers are in the store. It enrols this cluster first.
    */
-  keep(layers: readonly string[]): Promise<boolean>;
+  keep(layers: readonly string[], names: readonly string[]): Promise<boolean>;
   /** The same for an image's name, id and layers, as a hold that nobody releases. It lapses after `LOAN_MS`. */
   lend(image: ImageInfo): Promise<boolean>;
 

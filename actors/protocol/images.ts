@@ -4,7 +4,7 @@ import { encode, sha256 } from './codec.js';
 import { failure } from './errors.js';
 import * as field from './fields.js';
 import { LIMITS } from './limits.js';
-import type { ResolvedImage } from './options.js';
+import type { ResolvedImage, SandboxOptions } from './options.js';
 
 /** A name that Rollbox makes from content. It can never point at anything else. */
 export function contentName({ layers, env, user, workdir }: ResolvedImage): string {
@@ -13,6 +13,11 @@ export function contentName({ layers, env, user, workdir }: ResolvedImage): stri
 }
 
 export const isContentName = (name: string): boolean => name.startsWith('sha256:');
+
+/** The ids that a creation names. */
+export function idsIn({ image, layers }: SandboxOptions): string[] {
+  return [image ?? '', ...(layers ?? [])].filter(isContentName);
+}
 
 /** The image without files. It needs no record. */
 export const SCRATCH = 'scratch';

@@ -4,6 +4,7 @@ import type { Backend } from '../ports/backend.js';
 import { sleep } from '../ports/world.js';
 import type { Created, JournalEvent, Reclaimable } from '../protocol/events.js';
 
+import { idsIn } from '../protocol/images.js';
 import type { NodeReport } from '../protocol/info.js';
 import { DEFAULTS } from '../protocol/limits.js';
 import type { BackendKind, SandboxSpec } from '../protocol/options.js';
@@ -225,6 +226,7 @@ export class Supervisor implements Parent {
     const image = await keptImage(
       context.images,
       async () => fork?.spec.image ?? backend.resolve(options.image ?? DEFAULTS.image, options.layers ?? []),
+      idsIn(options),
     );
     const spec = fork?.spec ?? specOf(options, image);
     const copy = new Copy(context, sandboxKey(project, request.name, context.journal.shardCount));

@@ -5,6 +5,7 @@ import { join, resolve } from 'node:path';
 import { DEFAULTS } from '../../actors/protocol/limits.js';
 import { runTool, withLock } from '../host/tools.js';
 import { hostAptOptions, hostDistribution, hostSources } from './apt-sources.js';
+import { holdingLayers } from './holds.js';
 import { packFolder } from './pack.js';
 import { addLayer, hasLayer, readImage, saveImage } from './store.js';
 
@@ -101,8 +102,10 @@ export async function ensureBaseImage({ store, onProgress = () => {} }: BuildOpt
       await bootstrap(scratch, root, onProgress);
       onProgress('Base image: packing the layer');
       await packFolder(root, file);
-      const layers = [await addLayer(store, file)];
-      await saveImage(store, { name: DEFAULTS.image, layers, ...SETTINGS, recipe: RECIPE });
+      await holdingLayers(store, async () => {
+        const layers = [await addLayer(store, file)];
+        await saveImage(store, { name: DEFAULTS.image, layers, ...SETTINGS, recipe: RECIPE });
+      });
     } finally {
       await clear();
     }

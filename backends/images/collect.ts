@@ -4,7 +4,7 @@ import pLimit from 'p-limit';
 import { ABANDONED_MS, type Sweeper } from '../../actors/ports/images.js';
 import { unlessMissing } from '../host/tools.js';
 import { condemn, dismiss, take } from './condemned.js';
-import { enrolled, forget } from './enrolment.js';
+import { forget, strangersTo, type Member } from './enrolment.js';
 import { readHolds } from './holds.js';
 import { CALLS_AT_ONCE, FOLDERS, folderOf, layerPath, pathsOf, recordPath } from './layout.js';
 import { readdir, rm, stat } from './store-fs.js';
@@ -40,12 +40,15 @@ async function abandoned(store: string): Promise<string[]> {
   return paths.filter((_, at) => Date.now() - (facts[at]?.mtimeMs ?? Infinity) > ABANDONED_MS);
 }
 
-export function openSweeper(store: string, cluster: string): Sweeper {
+export function openSweeper(member: Member): Sweeper {
+  const { store } = member;
   return {
     layers: () => layersIn(store),
     held: async () => (await readHolds(store)).held,
-    strangers: async () => (await enrolled(store)).filter((user) => user.cluster !== cluster),
-    forget: async (other) => (other === cluster ? undefined : forget(store, other)),
+    strangers: () => strangersTo(member),
+    async forget(cluster) {
+      if ((await strangersTo(member)).some((user) => user.cluster === cluster)) await forget(store, cluster);
+    },
     condemn: (run, items) => condemn(store, run, pathsOf(store, items)),
     take: (run, kind, item) => take(store, run, (kind === 'layers' ? layerPath : recordPath)(store, item)),
     dismiss: (run) => dismiss(store, run),

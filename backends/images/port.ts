@@ -1,22 +1,25 @@
 // The images port, on a store directory.
-import type { Images, StoreUser } from '../../actors/ports/images.js';
+import type { Images } from '../../actors/ports/images.js';
 import { failure } from '../../actors/protocol/errors.js';
 import { unlessMissing } from '../host/tools.js';
 import { openSweeper } from './collect.js';
-import { enrol } from './enrolment.js';
+import { enrol, type Member } from './enrolment.js';
 import { hold, holdingLayers, lend } from './holds.js';
 import { recordPath } from './layout.js';
 import { Listing } from './listing.js';
+import { prefetchLayers } from './prefetch.js';
 import { rm } from './store-fs.js';
 import { hasLayers, readImage, saveImage } from './store.js';
 
-export interface ImagesOptions {
-  readonly store: string;
-  readonly home: string;
-  readonly user: StoreUser;
+export interface ImagesOptions extends Member {
+  /** The hosts that the node may import from. "*" is any. */
+  readonly registries?: readonly string[];
+  /** Their credentials, as "docker login" writes them. */
+  readonly authFile?: string;
 }
 
-export function openImages({ store, user }: ImagesOptions): Images {
+export function openImages(options: ImagesOptions): Images {
+  const { store, home } = options;
   const listing = new Listing(store);
   return {
     async find(name) {
@@ -30,17 +33,17 @@ export function openImages({ store, user }: ImagesOptions): Images {
     remove: async (name) => (await unlessMissing(rm(recordPath(store, name)).then(() => true))) ?? false,
     mayFetch: () => false,
     fetch: () => Promise.reject(failure('unsupported', 'This node cannot import.')),
-    prefetch: () => Promise.reject(failure('unsupported', 'This node cannot prefetch.')),
+    prefetch: (layers) => prefetchLayers({ store, home }, layers),
 
     holding: (work) => holdingLayers(store, work),
-    async keep(layers) {
-      await Promise.all([enrol(store, user), hold(store, { layers, names: [] })]);
+    async keep(layers, names) {
+      await Promise.all([enrol(options), hold(store, { layers, names })]);
       return hasLayers(store, layers);
     },
     async lend({ name, id, layers }) {
       await lend(store, { layers, names: [name, id] });
       return hasLayers(store, layers);
     },
-    sweeper: openSweeper(store, user.cluster),
+    sweeper: openSweeper(options),
   };
 }

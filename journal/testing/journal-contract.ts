@@ -93,6 +93,9 @@ export async function journalContract(t: Test, open: Open<Journal>): Promise<voi
     t.same(await scan(), written);
     await journal.purge(written[15][0], written[29][1] + 1);
     t.same(await scan(), written.toSpliced(15, 15), 'and steps over what was purged');
+    t.equal(await journal.end(shard), written.at(-1)[1], 'up to its end');
+    await journal.purge(written[30][0], written[44][1] + 1);
+    t.equal(await journal.end(shard), written[14][1], 'which is the last message that is left');
   });
 
   await t.test('a purge removes only that key’s messages before the bound', async (t) => {

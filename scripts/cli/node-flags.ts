@@ -3,6 +3,7 @@ import { resolve } from 'node:path';
 import { InvalidArgumentError, Option, type Command } from 'commander';
 import { ID_PATTERN } from '../../actors/protocol/subjects.js';
 import { DEFAULT_SETTINGS as DEFAULTS } from '../../actors/settings.js';
+import { parseReference } from '../../backends/images/import/reference.js';
 import type { NodeConfig } from '../node/config.js';
 import { duration, existingFile, memory, positive, showDuration, size, whole } from './values.js';
 
@@ -21,6 +22,15 @@ function nodeId(value: string): string {
   );
 }
 
+function hosts(value: string): string {
+  const all = value.split(',').map((host) => host.trim().toLowerCase());
+  if (all.every((host) => ['*', 'none'].includes(host) || parseReference(`${host}/image`)?.registry === host))
+    return all.join(',');
+  throw new InvalidArgumentError(
+    'Give hosts without a scheme or path, as in registry.example.com,10.0.0.7:5000; or * or none.',
+  );
+}
+
 function logLevel(value: string): string {
   if (['debug', 'info', 'warn', 'error'].includes(value)) return value;
   throw new InvalidArgumentError('Give debug, info, warn or error.');
@@ -34,6 +44,11 @@ const GROUPS: Record<string, Flag[]> = {
     ['layerStore', '--layer-store <folder>', (value) => resolve(text(value)), 'where images are kept (default: ROLLBOX_STORE, or in the home)'],
     ['httpPort', '--http-port <port>', whole(0, 65_535), 'the port of /health and /metrics, on loopback (default: a free one)'],
     ['logLevel', '--log-level <level>', logLevel, 'debug, info, warn or error (default: info)'],
+  ],
+  'Images:': [
+    ['registries', '--registries <hosts>', hosts, 'registries that workers may have it import from, separated by commas; * is any (default: none)'],
+    ['registryAuthFile', '--registry-auth <file>', existingFile, 'their credentials, as "docker login" writes them'],
+    ['coherentStore', '--coherent-store', null, 'the store\'s mount shows every host\'s changes at once, so "image gc" may run beside other hosts'],
   ],
   'Your own NATS:': [
     ['url', '--url <urls>', text, 'its servers, separated by commas (default: ROLLBOX_URL, or a private server)'],

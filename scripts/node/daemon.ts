@@ -1,5 +1,4 @@
 // Wires a node together, and runs it as this process.
-import { hostname } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { pino, type DestinationStream } from 'pino';
 import { startNode, type RunningNode } from '../../actors/node.js';
@@ -9,6 +8,7 @@ import { sha256 } from '../../actors/protocol/codec.js';
 import { messageOf } from '../../actors/protocol/errors.js';
 import { openContainerBackend } from '../../backends/container/index.js';
 import { addSwap } from '../../backends/host/swap.js';
+import { enrol } from '../../backends/images/enrolment.js';
 import { openImages } from '../../backends/images/port.js';
 import { openCatalog } from '../../journal/catalog/index.js';
 import { connectStore } from '../../journal/index.js';
@@ -73,6 +73,15 @@ class Daemon {
     rememberConfig(home, config);
     if (config.url) await stopServer(paths.server);
 
+    const member = {
+      store: layerStoreOf(home, config),
+      home,
+      cluster: clusterId,
+      coherent: config.coherentStore,
+    };
+    // For what its journal names already. Each creation sees to it again, so a store that is away holds nothing up.
+    enrol(member).catch((err: unknown) => logger.warn({ err }, 'could not enrol in the layer store'));
+
     const ports = {
       clock: systemClock,
       random: systemRandom,
@@ -84,9 +93,9 @@ class Daemon {
       catalog: openCatalog(paths.catalog, clusterId),
       backends: [backend],
       images: openImages({
-        store: layerStoreOf(home, config),
-        home,
-        user: { cluster: clusterId, description: `${home} on ${hostname()}` },
+        ...member,
+        registries: config.registries?.split(','),
+        authFile: config.registryAuthFile,
       }),
       host: backend.host,
       fatal: (error: Error) => this.die(error),

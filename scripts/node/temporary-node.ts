@@ -5,12 +5,14 @@ import { join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import pLimit from 'p-limit';
 import { messageOf } from '../../actors/protocol/errors.js';
+import { withdraw } from '../../backends/images/enrolment.js';
 import { connect, type Client } from '../../sdk/index.js';
 import { signalExitCode } from '../cli/exit-codes.js';
 import { say } from '../cli/print.js';
 import { prepare } from '../setup/prepare.js';
 import type { NodeConfig } from './config.js';
 import { down } from './down.js';
+import { readIdentity } from './identity.js';
 import { up } from './up.js';
 
 const ALL = { recursive: true, force: true, maxRetries: 10 };
@@ -65,6 +67,12 @@ export class TemporaryNode {
       await this.connected?.close();
       this.connected = null;
       await down(this.home, { patienceMs: 20_000, say });
+      // Its journal goes with it, and must not stand in the way of the store's collection.
+      const cluster = readIdentity(this.home)?.cluster;
+      if (cluster)
+        await withdraw({ store: this.store, home: this.home, cluster }).catch((error) =>
+          say(messageOf(error)),
+        );
       rmSync(this.home, ALL);
     });
   }
