@@ -165,6 +165,7 @@ export async function connect(given?: ConnectOptions): Promise<Client> {
     caller,
     retryForMs: options.retryForMs,
     transfers: { upload, download },
+    imageBuilder: async (client, given) => (await import('./build/build.js')).buildImage(client, given),
     close: () => transport.close(),
   });
 }

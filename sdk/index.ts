@@ -5,6 +5,7 @@ export { DEFAULTS, LIMITS } from '../actors/protocol/limits.js';
 
 export type { Client } from './client/client.js';
 export type { Files } from './client/files.js';
+export type { BuildOptions, BuildProgress, BuildResult, BuildStep } from './client/image-builder.js';
 export type * from './client/images.js';
 export type { Process, Stdin, Terminal } from './client/process.js';
 export type { Sandbox } from './client/sandbox.js';

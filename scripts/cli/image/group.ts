@@ -1,6 +1,7 @@
 // `rollbox image`. Each action loads its code when it runs, so that help is quick.
 import type { Command } from 'commander';
 import { each } from '../values.js';
+import { addBuildCommand } from './build.js';
 
 const JSON_HELP = 'print JSON';
 const load = (): Promise<typeof import('./names.js')> => import('./names.js');
@@ -11,6 +12,7 @@ export function addImageCommands(program: Command): void {
     .command('image')
     .description('import, build, list and collect images');
 
+  addBuildCommand(image);
   image
     .command('ls')
     .description('list images by name')
