@@ -27,5 +27,5 @@ export type {
   SandboxStatus,
   SandboxUsage,
 } from '../actors/protocol/info.js';
-export type { BackendKind, IfExists, Priority } from '../actors/protocol/options.js';
+export type { Accelerator, BackendKind, IfExists, Priority } from '../actors/protocol/options.js';
 export type { FileEntry, Outcome } from '../actors/protocol/results.js';

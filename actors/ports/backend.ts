@@ -1,7 +1,7 @@
 import type { SignalName } from '../protocol/actions.js';
 import type { Reclaimable } from '../protocol/events.js';
 import type { Use } from '../protocol/info.js';
-import type { BackendKind, ResolvedImage, SandboxSpec } from '../protocol/options.js';
+import type { Accelerator, BackendKind, ResolvedImage, SandboxSpec } from '../protocol/options.js';
 import type { CommandEnd, FileEntry, OutputPieces } from '../protocol/results.js';
 
 /** Bytes for a step. Reading may stall while the store is away, and may start again from any offset. */
@@ -76,6 +76,8 @@ export type WorkResult =
 export interface Guest {
   /** The highest step number that it had begun when this connection was made. */
   readonly highWater: number;
+  /** Only for a VM. It goes into the sandbox's record. */
+  readonly accelerator?: Accelerator;
   /** Every secret value that it was ever given. They are kept in its memory only, and come back on adoption. */
   readonly secretValues: readonly string[];
 
@@ -123,6 +125,12 @@ export interface Backend {
    * Null if it is gone or is another incarnation. Rejects if that cannot be told yet; the caller tries again.
    */
   adopt(placement: Placement, openSteps: readonly number[]): Promise<Guest | null>;
+  /**
+   * Asked when a guest is gone, before `destroy`, perhaps by a later daemon, and while other calls are under way. Says
+   * what the workload did to end it, as in "its kernel panicked". Null means that it is the platform's loss. Absent
+   * where no workload can end its guest.
+   */
+  crashOf?(id: string): Promise<string | null>;
   /** Kills the sandbox and removes all that is left of it, in whatever state. No harm if there is nothing. */
   destroy(id: string): Promise<void>;
 
@@ -143,8 +151,14 @@ export interface Backend {
    * layer on top. The workload and the guest's clocks stand still for that instant. It is never called while the
    * sandbox is frozen; if the daemon dies during the call, the next one calls `thaw`. A retryable error is tried again,
    * and any other but `lost` is the step's end. It gives up soon after `signal` aborts.
+   * With `carry: 'memory'`, a sandbox that is created from the image goes on with this one's processes.
    */
-  snapshot(id: string, image: ResolvedImage, signal?: AbortSignal): Promise<ResolvedImage>;
+  snapshot(
+    id: string,
+    image: ResolvedImage,
+    signal?: AbortSignal,
+    carry?: 'files' | 'memory',
+  ): Promise<ResolvedImage>;
   /** In the order of `ids`. Null for one that is not there. Thousands at once must not stall other work. */
   measure(ids: readonly string[]): Promise<(Use | null)[]>;
   /** As `measure`. Cheap for a sandbox with `diskMb`; for any other it may have to visit every file. */

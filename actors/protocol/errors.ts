@@ -26,6 +26,8 @@ const CODES = {
   'disk-full': ['workload', false],
   /** The sandbox's files cannot be packed as a layer. */
   'cannot-snapshot': ['workload', false],
+  /** The sandbox's own kernel panicked, or it shut itself down. */
+  crashed: ['workload', false],
 
   evicted: ['platform', false],
   lost: ['platform', false],

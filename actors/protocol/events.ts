@@ -2,7 +2,7 @@
 import type { Action } from './actions.js';
 import type { ErrorData } from './errors.js';
 import type { Labels } from './fields.js';
-import type { ResolvedImage, SandboxOptions, SandboxSpec } from './options.js';
+import type { Accelerator, ResolvedImage, SandboxOptions, SandboxSpec } from './options.js';
 import type { StepEnd } from './results.js';
 
 export const JOURNAL_FORMAT = 1;
@@ -109,7 +109,7 @@ export type SandboxEvent =
   | RestEvent
   | Created
   | Opened
-  | { readonly type: 'ready'; readonly incarnation: number }
+  | { readonly type: 'ready'; readonly incarnation: number; readonly accelerator?: Accelerator }
   | StepAccepted
   | Captured
   | StepFinished

@@ -1,7 +1,7 @@
 import type { ErrorData } from './errors.js';
 import type { EndReason, Parentage, Reclaimable } from './events.js';
 import type { Labels } from './fields.js';
-import type { BackendKind, Priority } from './options.js';
+import type { Accelerator, BackendKind, Priority } from './options.js';
 
 export const SANDBOX_STATUSES = [
   'creating',
@@ -25,6 +25,8 @@ export interface SandboxInfo {
   /** Where it runs, or ran. */
   readonly node: string;
   readonly backend: BackendKind;
+  /** Set for a VM, once it has started. */
+  readonly accelerator?: Accelerator | null;
   readonly image: string;
   readonly cpus: number;
   readonly memoryMb: number;

@@ -5,6 +5,9 @@ import { LIMITS } from './limits.js';
 export const BACKEND_KINDS = ['container', 'microvm', 'vm'] as const;
 export type BackendKind = (typeof BACKEND_KINDS)[number];
 
+/** What runs a VM's code. Software emulation is many times slower. */
+export type Accelerator = 'kvm' | 'emulation';
+
 /** 'best-effort' work gets only the CPU time that the other class leaves, and is evicted first. */
 export const PRIORITIES = ['latency-sensitive', 'best-effort'] as const;
 export type Priority = (typeof PRIORITIES)[number];

@@ -4,7 +4,7 @@ import { isCapture } from '../protocol/actions.js';
 import { hasCode, messageOf } from '../protocol/errors.js';
 import type { JournalEvent, Reclaimable, SandboxEvent, StepAccepted } from '../protocol/events.js';
 import type { ResolvedImage } from '../protocol/options.js';
-import { failedToStart, lost, type Ending } from '../sandbox/endings.js';
+import { crashed, failedToStart, lost, type Ending } from '../sandbox/endings.js';
 import { dueEvent, type Outage } from '../sandbox/expiry.js';
 import { awaitedCapture, mayCapture } from '../sandbox/fork.js';
 import { openStep, type SandboxState } from '../sandbox/state.js';
@@ -18,7 +18,7 @@ import { perform } from './perform.js';
 import { Uploads } from './uploads.js';
 import { Watchers, type Watcher } from './watchers.js';
 
-/** A container boots once. */
+/** A sandbox boots once: a VM that is restored after a pause is the same guest. */
 const INCARNATION = 1;
 const RETRY_MS = 1000;
 
@@ -126,9 +126,21 @@ export class SandboxActor implements Listener {
 
   async endLost(cause: string): Promise<void> {
     if (!this.live) return;
+    const crash = this.live.phase === 'creating' ? null : await this.crash();
+    if (crash) return this.end(crashed(crash));
     this.context.reached('guest-lost');
     this.context.logger.warn({ sandbox: this.id, cause }, 'lost a sandbox');
     await this.end(lost(cause));
+  }
+
+  /** Without evidence against the workload, the loss is the platform's. */
+  private async crash(): Promise<string | null> {
+    try {
+      return (await this.backend.crashOf?.(this.id)) ?? null;
+    } catch (err) {
+      this.context.logger.error({ err, sandbox: this.id }, 'failed to tell why a guest is gone');
+      return null;
+    }
   }
 
   /** Ends or pauses the sandbox if its time is up at `nowMs`. */
@@ -235,8 +247,11 @@ export class SandboxActor implements Listener {
       return this.end(failedToStart(messageOf(err)));
     }
     // The `ready` of an earlier daemon may have landed late.
+    const { accelerator } = guest;
     await this.commit(({ phase }) =>
-      phase === 'creating' ? [{ type: 'ready', incarnation: INCARNATION }] : [],
+      phase === 'creating'
+        ? [{ type: 'ready', incarnation: INCARNATION, ...(accelerator && { accelerator }) }]
+        : [],
     );
     this.guest = guest;
   }

@@ -51,8 +51,9 @@ const endWith = (image: ResolvedImage): StepEnd => ({ result: { kind: 'image', i
 
 async function pack(context: Context, actor: SandboxActor, step: StepAccepted): Promise<void> {
   const { spec } = actor.live as SandboxState;
+  const carry = step.action.kind === 'fork' ? step.action.carry : null;
   const image = await patiently(context, actor, () =>
-    actor.backend.snapshot(actor.id, spec.image, actor.endSignal),
+    actor.backend.snapshot(actor.id, spec.image, actor.endSignal, carry ?? 'files'),
   );
   if (!image) return;
   await patiently(context, actor, () => context.images.save(contentName(image), image));

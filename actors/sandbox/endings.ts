@@ -29,6 +29,14 @@ export const restarted: Ending = ending('restarted', (name) =>
 export const lost = (cause: string): Ending =>
   ending('lost', (name) => errorData('lost', `Sandbox ${name} is lost: ${cause}. ${MASK}`));
 
+export const crashed = (cause: string): Ending =>
+  ending('failed', (name) =>
+    errorData(
+      'crashed',
+      `Sandbox ${name} was ended from inside: ${cause}. Score that as the rollout's doing.`,
+    ),
+  );
+
 export const evicted = (cause: string): Ending =>
   ending('evicted', (name) => errorData('evicted', `Sandbox ${name} was evicted: ${cause}. ${MASK}`));
 

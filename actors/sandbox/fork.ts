@@ -38,8 +38,11 @@ export function requireForkable(
   number: number,
   action: ActionOf<'fork'>,
 ): void {
-  if (action.carry === 'memory') {
-    throw failure('unsupported', `The ${spec.backend} backend cannot fork memory. Use carry: 'files'.`);
+  if (action.carry === 'memory' && spec.backend !== 'microvm') {
+    throw failure(
+      'unsupported',
+      `The ${spec.backend} backend cannot fork memory. Use carry: 'files', or a microVM.`,
+    );
   }
   const names = childNames(info.name, number, action);
   if (names.length !== action.count || new Set([info.name, ...names]).size !== action.count + 1) {

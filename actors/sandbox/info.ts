@@ -14,6 +14,7 @@ export function initialInfo(event: Created, atMs: number): SandboxInfo {
     status: 'creating',
     node: event.node,
     backend: event.spec.backend,
+    accelerator: null,
     image: event.options.image ?? DEFAULTS.image,
     cpus: event.spec.cpus,
     memoryMb: event.spec.memoryMb,
@@ -36,6 +37,7 @@ function withStepCount(info: SandboxInfo, stepCount: number): SandboxInfo {
     status: info.status,
     node: info.node,
     backend: info.backend,
+    accelerator: info.accelerator,
     image: info.image,
     cpus: info.cpus,
     memoryMb: info.memoryMb,
@@ -54,8 +56,9 @@ export function evolveInfo(info: SandboxInfo, event: SandboxEvent, atMs: number)
     case 'paused':
       return { ...info, status: 'paused' };
     case 'woken':
-    case 'ready':
       return { ...info, status: 'running' };
+    case 'ready':
+      return { ...info, status: 'running', accelerator: event.accelerator ?? null };
     case 'opened':
       return { ...info, labels: { ...info.labels, ...event.labels } };
     case 'step-accepted':

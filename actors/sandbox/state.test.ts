@@ -1,6 +1,6 @@
 import t from 'tap';
 import { accepted, created, finished, given, ready } from '../testing/given.js';
-import { stopped } from './endings.js';
+import { crashed, cutShort, stopped } from './endings.js';
 import { dueEvent } from './expiry.js';
 
 t.test('histories that cannot have happened are refused', async (t) => {
@@ -43,4 +43,18 @@ t.test('a command that outlasts the lifetime gains nothing by it', async (t) => 
     blame: 'caller',
     message: /lifetimeMs/,
   });
+});
+
+t.test('a crash from inside ends the open steps too, as the workload’s fault', async (t) => {
+  const state = given(created(), ready, accepted(1), crashed('its kernel panicked'));
+  t.equal(state.info.status, 'failed');
+  t.match(cutShort(state, 1), { code: 'crashed', blame: 'workload', message: /its kernel panicked/ });
+});
+
+t.test('the record says what runs a VM, through its steps', async (t) => {
+  t.equal(
+    given(created(), { ...ready, accelerator: 'emulation' }, accepted(1)).info.accelerator,
+    'emulation',
+  );
+  t.equal(given(created(), ready).info.accelerator, null);
 });

@@ -16,22 +16,31 @@ const CHECKS: readonly Job[] = [
   { kind: 'check', name: 'tsc', args: ['node_modules/typescript/bin/tsc', '--noEmit'] },
 ];
 
-/** With no paths, every check and every test file. A path names a test file or a folder, in source or in dist/. */
-export function planSuite(root: string, paths: readonly string[], cwd: string): Job[] {
+const LONG_FLAG = '--long';
+/** These run whole suites under emulation, and would take CI past its time. */
+const isLong = ({ name }: Job): boolean => name.endsWith('.long.test.ts');
+
+/**
+ * With no paths, every check and every test file. A path names a test file or a folder, in source or in dist/.
+ * Long files run only with `--long`, or when they are named.
+ */
+export function planSuite(root: string, args: readonly string[], cwd: string): Job[] {
+  const paths = args.filter((arg) => arg !== LONG_FLAG);
+  const isWanted = (job: Job): boolean => args.includes(LONG_FLAG) || !isLong(job);
   const dist = join(root, 'dist');
   const files = (existsSync(dist) ? readdirSync(dist, { recursive: true, encoding: 'utf8' }) : [])
     .filter((file) => file.endsWith('.test.js'))
     .sort()
     .map((file): Job => ({ kind: 'file', name: file.replace(/js$/, 'ts'), args: [join('dist', file)] }));
   if (files.length === 0) throw new Error('The build made no test files.');
-  if (paths.length === 0) return [...CHECKS, ...files];
+  if (paths.length === 0) return [...CHECKS, ...files.filter(isWanted)];
 
   const chosen = paths.flatMap((path) => {
     const source = relative(root, resolve(cwd, path))
       .replace(/^dist(\/|$)/, '')
       .replace(/\.js$/, '.ts');
     const matches = files.filter(
-      ({ name }) => source === '' || name === source || name.startsWith(`${source}/`),
+      (job) => job.name === source || (isWanted(job) && (source === '' || job.name.startsWith(`${source}/`))),
     );
     if (matches.length === 0)
       throw new Error(`No test file is at ${path}. Name a *.test.ts file or a folder.`);

@@ -112,6 +112,16 @@ await t.test('paths choose files and leave the checks out', async (t) => {
   t.throws(() => names(['a', 'typo']), /No test file is at typo/);
 });
 
+await t.test('a long file runs when it is named, or with --long', async (t) => {
+  const root = checkout(t, { 'a/x': '', 'a/y.long': '' });
+  const names = (...args: string[]): string[] => planSuite(root, args, root).map(({ name }) => name);
+  t.same(names(), ['eslint', 'prettier', 'tsc', 'a/x.test.ts']);
+  t.same(names('a'), ['a/x.test.ts']);
+  t.same(names('a', '--long'), ['a/x.test.ts', 'a/y.long.test.ts']);
+  t.same(names('--long').slice(3), ['a/x.test.ts', 'a/y.long.test.ts']);
+  t.same(names('a/y.long.test.ts'), ['a/y.long.test.ts']);
+});
+
 await t.test('a test sees neither the user’s node nor a loader', async (t) => {
   const own = { ROLLBOX_HOME: 'h', ROLLBOX_URL: 'u', ROLLBOX_TOKEN: 't', NODE_OPTIONS: 'n', TAP_GREP: 'g' };
   const kept = { PATH: '/bin', ROLLBOX_STORE: '/store' };
