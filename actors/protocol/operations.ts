@@ -189,6 +189,8 @@ export interface Replies {
     readonly sandbox: SandboxInfo;
     readonly entries: readonly Pick<Entry<SandboxEvent>, 'atMs' | 'events'>[];
     readonly next: number | null;
+    /** Where this page ends. As `after`, at any later time, it gives what is newer. */
+    readonly cursor: number;
   };
   list: { readonly sandboxes: readonly SandboxInfo[]; readonly next: string | null };
   /** Send it again while `remaining` is above 0. */

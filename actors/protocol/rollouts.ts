@@ -2,6 +2,7 @@
 import { z } from 'zod';
 import type { Action } from './actions.js';
 import type { Blame } from './errors.js';
+import type { SandboxEvent } from './events.js';
 import * as field from './fields.js';
 import { SANDBOX_STATUSES, type SandboxInfo } from './info.js';
 import { LIMITS } from './limits.js';
@@ -127,4 +128,20 @@ export interface StepMatch {
   readonly reward: number | null;
   /** The text that was found, with what is around it. */
   readonly excerpt: { readonly before: string; readonly match: string; readonly after: string } | null;
+}
+
+export type TimedEvent = SandboxEvent & { readonly atMs: number };
+
+/** One attempt's events, with tokens blanked. Large payloads stay references, to be fetched apart. */
+export interface Trajectory {
+  readonly sandbox: SandboxInfo;
+  readonly events: readonly TimedEvent[];
+  /** Pass it as `after` to get only what is newer. */
+  readonly cursor: number;
+}
+
+export interface TrajectoryOptions {
+  /** From 1. Default: the latest. */
+  readonly attempt?: number | null;
+  readonly after?: number | null;
 }

@@ -38,13 +38,19 @@ export const history: Handler<'history'> = async ({ context, directory }, projec
     const { atMs, events } = decodeEntry<JournalEvent>(stored);
     const type = events[0]?.type;
     const another = type === 'deleted' || (type === 'created' && stored.sequence !== attempt.start);
-    if (another || stored.sequence > head) return { sandbox: attempt.info, entries, next: null };
+    if (another || stored.sequence > head)
+      return { sandbox: attempt.info, entries, next: null, cursor: after };
     bytes += stored.data.length;
     if (entries.length > 0 && bytes > PAGE_BYTES) break;
     if (type !== 'voided') entries.push({ atMs, events: (events as SandboxEvent[]).map(withoutToken) });
     after = stored.sequence;
   }
-  return { sandbox: attempt.info, entries, next: page.length > 0 && after < head ? after : null };
+  return {
+    sandbox: attempt.info,
+    entries,
+    next: page.length > 0 && after < head ? after : null,
+    cursor: after,
+  };
 };
 
 function parseCursor(cursor: string | null | undefined): CatalogQuery['after'] {

@@ -1,5 +1,4 @@
 // Where trajectories are read from: a cluster, or an exported file. Every read-only command and the page go through this.
-import type { SandboxEvent } from '../../actors/protocol/events.js';
 import type { Payload } from '../../actors/protocol/fields.js';
 import type { SandboxInfo } from '../../actors/protocol/info.js';
 import type {
@@ -10,24 +9,13 @@ import type {
   RolloutSummary,
   StepMatch,
   StepQuery,
+  TimedEvent,
+  Trajectory,
+  TrajectoryOptions,
 } from '../../actors/protocol/rollouts.js';
 import type { Client } from '../../sdk/index.js';
 
-export type TimedEvent = SandboxEvent & { readonly atMs: number };
-
-/** One attempt's events, with tokens blanked. Large payloads stay references, for `bytes`. */
-export interface Trajectory {
-  readonly sandbox: SandboxInfo;
-  readonly events: readonly TimedEvent[];
-  /** Pass it as `after` to get only what is newer. */
-  readonly cursor: number;
-}
-
-export interface TrajectoryOptions {
-  /** From 1. Default: the latest. */
-  readonly attempt?: number | null;
-  readonly after?: number | null;
-}
+export type { TimedEvent, Trajectory, TrajectoryOptions };
 
 export interface Source {
   /** For people: the cluster's address, or the file's path. */

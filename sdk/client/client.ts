@@ -7,14 +7,18 @@ import { failure } from '../../actors/protocol/errors.js';
 import * as field from '../../actors/protocol/fields.js';
 import type { NodeUsage, SandboxInfo } from '../../actors/protocol/info.js';
 import { REQUESTS, type Operation, type Replies, type Request } from '../../actors/protocol/operations.js';
+import type { Trajectory, TrajectoryOptions } from '../../actors/protocol/rollouts.js';
+import { ANY_NODE } from '../../actors/protocol/subjects.js';
 import { abandonable } from './abort.js';
 import { onlySignal, takeSignal, withOptions } from './arguments.js';
+import { Channel } from './channel.js';
 import type { Transfers } from './files.js';
-import { readHistory } from './history.js';
+import { readHistory, readTrajectory } from './history.js';
 import type { ImageBuilder } from './image-builder.js';
 import { Images } from './images.js';
 import { Link, type LinkPorts } from './link.js';
 import { Opener } from './opener.js';
+import { chunksOf } from './payloads.js';
 import { Poll } from './poll.js';
 import { askUntilSettled } from './rest.js';
 import { Sandbox } from './sandbox.js';
@@ -108,6 +112,24 @@ export class Client {
     const [signal, rest] = takeSignal(options, 'history');
     const request = check(historyRequest, withOptions({ name }, rest, 'history'), 'arguments of history');
     return abandonable(readHistory(this.#link, request, signal), signal);
+  }
+
+  /** One attempt's events as they are stored, with no payload fetched. */
+  async trajectory(name: string, options?: TrajectoryOptions & WaitOptions): Promise<Trajectory> {
+    const [signal, rest] = takeSignal(options, 'trajectory');
+    const given = withOptions({ name }, rest, 'trajectory');
+    const request = check(REQUESTS.history, given, 'arguments of trajectory');
+    return abandonable(readTrajectory(this.#link, request, signal), signal);
+  }
+
+  /** A payload that an event of that attempt holds or names, piece by piece. */
+  bytes(
+    sandbox: Pick<SandboxInfo, 'name' | 'id'>,
+    payload: field.Payload,
+    options?: WaitOptions,
+  ): AsyncIterable<Uint8Array> {
+    const channel = new Channel(this.#link, { name: sandbox.name, id: sandbox.id, node: ANY_NODE }, null);
+    return chunksOf(channel, payload, onlySignal(options, 'bytes'));
   }
 
   /** The latest attempt of each name that matches, in the order of creation. */

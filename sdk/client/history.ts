@@ -5,6 +5,7 @@ import type { StepAccepted } from '../../actors/protocol/events.js';
 import { payloadSize } from '../../actors/protocol/fields.js';
 import type { Request } from '../../actors/protocol/operations.js';
 import type { StepEnd } from '../../actors/protocol/results.js';
+import type { Trajectory } from '../../actors/protocol/rollouts.js';
 import { Channel } from './channel.js';
 import type { Link } from './link.js';
 import { fetchPayload } from './payloads.js';
@@ -55,11 +56,11 @@ function endOfOpenSteps({ sandbox, events }: Omit<History, 'steps'>): Timed<Step
   return { atMs: ended.atMs, error: errorData('outcome-unknown', message) };
 }
 
-export async function readHistory(
+export async function readTrajectory(
   link: Link,
   request: Request<'history'>,
   signal: AbortSignal | null,
-): Promise<History> {
+): Promise<Trajectory> {
   const events: History['events'][number][] = [];
   let page = await link.ask('history', request, { signal });
   for (;;) {
@@ -74,8 +75,15 @@ export async function readHistory(
       { signal },
     );
   }
+  return { sandbox: page.sandbox, events, cursor: page.cursor };
+}
 
-  const { sandbox } = page;
+export async function readHistory(
+  link: Link,
+  request: Request<'history'>,
+  signal: AbortSignal | null,
+): Promise<History> {
+  const { sandbox, events } = await readTrajectory(link, request, signal);
   const ends = new Map<number, Timed<StepEnd>>();
   for (const event of events) if (event.type === 'step-finished') ends.set(event.number, event);
   const lastEnd = endOfOpenSteps({ sandbox, events });
