@@ -3,6 +3,15 @@ import type { Payload } from './fields.js';
 
 export type Outcome = 'exited' | 'signaled' | 'timed-out' | 'out-of-memory';
 
+/** A command's outcome, with 'exited' split by its code. */
+export function commandOutcome(end: {
+  readonly outcome: Outcome;
+  readonly exitCode: number | null;
+}): Exclude<Outcome, 'exited'> | 'ok' | 'failed' {
+  if (end.outcome !== 'exited') return end.outcome;
+  return end.exitCode === 0 ? 'ok' : 'failed';
+}
+
 /** How a command ended. `Bytes` is the form that its output takes. */
 export interface CommandEnd<Bytes> {
   readonly kind: 'command';

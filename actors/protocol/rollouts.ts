@@ -6,7 +6,6 @@ import type { SandboxEvent } from './events.js';
 import * as field from './fields.js';
 import { SANDBOX_STATUSES, type SandboxInfo } from './info.js';
 import { LIMITS } from './limits.js';
-import type { Outcome } from './results.js';
 
 export const BLAMES = ['caller', 'workload', 'platform'] as const satisfies readonly Blame[];
 
@@ -22,13 +21,7 @@ export const STEP_OUTCOMES = [
 ] as const;
 export type StepOutcome = (typeof STEP_OUTCOMES)[number];
 
-export function commandOutcome(end: {
-  readonly outcome: Outcome;
-  readonly exitCode: number | null;
-}): StepOutcome {
-  if (end.outcome !== 'exited') return end.outcome;
-  return end.exitCode === 0 ? 'ok' : 'failed';
-}
+export { commandOutcome } from './results.js';
 
 const page = {
   /** The `next` of the page before. */
@@ -138,6 +131,8 @@ export interface Trajectory {
   readonly events: readonly TimedEvent[];
   /** Pass it as `after` to get only what is newer. */
   readonly cursor: number;
+  /** When, in the sandbox's life, its node's daemon was down or cut off from the journal. All of them, each time. */
+  readonly outages?: readonly (readonly [fromMs: number, toMs: number])[];
 }
 
 export interface TrajectoryOptions {

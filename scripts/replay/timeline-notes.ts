@@ -1,0 +1,92 @@
+// The rows between the steps: what the platform and the workers did to a sandbox.
+import type { Created, Ended } from '../../actors/protocol/events.js';
+import type { SandboxInfo } from '../../actors/protocol/info.js';
+import type { TimedEvent } from '../../actors/protocol/rollouts.js';
+import { showFields, showSpan, type Tone } from './timeline-words.js';
+
+export interface NoteRow {
+  readonly type: 'note';
+  /** Its event's type, or 'outage'. */
+  readonly kind: string;
+  readonly atMs: number;
+  /** A word or two, as in "paused". */
+  readonly label: string;
+  readonly text: string;
+  readonly tone: Tone;
+}
+
+type Words = readonly [label: string, text: string, tone: Tone];
+
+function creation({ parent, caller, node, attempt }: Created): Words {
+  const place = `on ${node} by ${caller}${attempt > 1 ? `, as attempt ${attempt}` : ''}`;
+  return parent
+    ? ['forked', `from step ${parent.step} of ${parent.name}, ${place}`, 'plain']
+    : ['created', place, 'plain'];
+}
+
+function ending({ reason, error }: Ended): Words {
+  if (reason === 'stopped')
+    return ['stopped', /^Sandbox ".*" was stopped (by .*)\. Pass /s.exec(error.message)?.[1] ?? '', 'plain'];
+  if (reason === 'restarted') return ['restarted', 'a new attempt took its name', 'warning'];
+  const tone = ({ platform: 'platform', workload: 'bad', caller: 'warning' } as const)[error.blame];
+  return [reason, error.message, tone];
+}
+
+function wordsFor(event: TimedEvent, sandbox: SandboxInfo): Words | null {
+  switch (event.type) {
+    case 'step-accepted':
+    case 'step-finished':
+    case 'captured':
+      return null;
+    case 'created':
+      return creation(event);
+    case 'ready': {
+      const how = event.accelerator ? `, with ${event.accelerator}` : '';
+      return ['ready', `after ${showSpan(event.atMs - sandbox.createdAtMs)}${how}`, 'plain'];
+    }
+    case 'opened':
+      return ['resumed', `worker ${event.caller} took over`, 'warning'];
+    case 'paused':
+    case 'woken':
+      return [event.type, event.reason, 'warning'];
+    case 'reclaimed':
+      return [
+        'reclaimed',
+        `${event.what === 'cache' ? 'file cache dropped' : 'paged out'}: ${event.reason}`,
+        'warning',
+      ];
+    case 'held':
+      return [
+        'held',
+        `steps from ${event.from} on wait, with no time-out running: ${event.reason}`,
+        'warning',
+      ];
+    case 'hold-lifted':
+      return ['released', event.reason, 'warning'];
+    case 'annotated':
+      return [
+        'annotated',
+        showFields(event.values) || `cleared ${Object.keys(event.values).join(', ')}`,
+        'plain',
+      ];
+    case 'ended':
+      return ending(event);
+    default: {
+      const { type, atMs, ...fields } = event as { type: string; atMs: number };
+      return [type, showFields(fields), 'plain'];
+    }
+  }
+}
+
+/** Null for the events that belong to a step's row. */
+export function noteOf(event: TimedEvent, sandbox: SandboxInfo): NoteRow | null {
+  const words = wordsFor(event, sandbox);
+  if (!words) return null;
+  const [label, text, tone] = words;
+  return { type: 'note', kind: event.type, atMs: event.atMs, label, text, tone };
+}
+
+export function outageNote(sandbox: SandboxInfo, [fromMs, toMs]: readonly [number, number]): NoteRow {
+  const text = `the daemon of ${sandbox.node} was down or cut off for up to ${showSpan(toMs - fromMs)}`;
+  return { type: 'note', kind: 'outage', atMs: toMs, label: 'node back', text, tone: 'warning' };
+}
