@@ -15,15 +15,17 @@ import { connectGuest } from '../guest/index.js';
 import type { Instruction } from '../host/launcher.js';
 import { SandboxCgroups, idsWithCgroups } from '../host/sandbox-cgroups.js';
 import { ShortageLog } from '../host/shortage-log.js';
-import { resolveImage } from '../images/store.js';
 import { abandonDisk, awaitDetached, measureLayer } from './disk.js';
 import { CHANNEL, idsWithFolders, removalCommand, sandboxFolder } from './folders.js';
 import { launchInstructions } from './launch.js';
+import { LayerVerdicts, failedLayer, firstLedger, readLedger, unreadable } from './layer-verdict.js';
 import { type KillLedger, MemoryVerdicts, NO_KILLS } from './memory-verdict.js';
 import { Overcommit, type Resident } from './overcommit.js';
+import { resolverOf } from './resolver.js';
 import { type ShortageWatch, shortageFile } from './shortage-watch.js';
 import { SnapshotCounts } from './snapshot-stack.js';
 import { Snapshots } from './snapshot.js';
+import { StartSlots } from './start-slots.js';
 import { readState, saveState } from './state.js';
 import { type Site, type Workshop, openWorkshop } from './workshop.js';
 
@@ -32,12 +34,14 @@ const AT_ONCE = Math.min(2 * availableParallelism(), 256);
 
 interface Connection extends Resident {
   readonly verdicts: MemoryVerdicts;
+  readonly reads: LayerVerdicts;
 }
 
 export class ContainerBackend implements Backend {
   readonly kind = 'container';
+  readonly resolve: Backend['resolve'];
   readonly #connections = new Map<string, Connection>();
-  readonly #starting = pLimit(AT_ONCE);
+  readonly #starting = new StartSlots(AT_ONCE);
   readonly #removing = pLimit(AT_ONCE);
   readonly #measuring = pLimit(AT_ONCE);
   readonly #run = async (instructions: readonly Instruction[]): Promise<string> =>
@@ -59,6 +63,10 @@ export class ContainerBackend implements Backend {
     private readonly watch: ShortageWatch,
   ) {
     this.#workshop = Promise.resolve(workshop);
+    this.resolve = resolverOf(site.store);
+    site.reads.onBusy = (devices, spanMs) => {
+      for (const { guest, reads } of this.#connections.values()) reads.excuseWait(guest, devices, spanMs);
+    };
     this.#overcommit = new Overcommit({
       ...{ version: site.tree.version, swapAccounted: workshop.host.swapAccounted, host, logger },
       residents: this.#connections,
@@ -77,30 +85,11 @@ export class ContainerBackend implements Backend {
     });
   }
 
-  resolve(image: string, layers: readonly string[]): Promise<ResolvedImage> {
-    return resolveImage(this.site.store, image, layers);
-  }
-
   async create(placement: Placement): Promise<Guest> {
     const folder = sandboxFolder(this.site.home, placement.id);
     const cgroups = new SandboxCgroups(this.site.tree, placement.id, placement.spec.priority);
     try {
-      await this.#starting(async () => {
-        const { launcher, layers, host } = await this.#liveWorkshop();
-        await layers.using(placement.spec.image.layers, async (mounted) =>
-          launcher.run(
-            launchInstructions({
-              placement,
-              folder,
-              cgroups,
-              layers: mounted,
-              snapshots: await this.#snapshotCounts.of(launcher, placement.spec.image.layers, mounted),
-              host,
-              shortageFile: shortageFile(this.site.home),
-            }),
-          ),
-        );
-      });
+      await this.#start(placement, folder, cgroups);
       const guest = await this.#connect(placement, null, NO_KILLS);
       if (!guest) throw new Error('another guest answered');
       return guest;
@@ -153,7 +142,12 @@ export class ContainerBackend implements Backend {
   }
 
   snapshot(id: string, image: ResolvedImage, signal?: AbortSignal): Promise<ResolvedImage> {
-    return this.#whileOpen(() => this.#snapshots.take(id, image, signal));
+    return this.#whileOpen(async () => {
+      const taken = await this.#snapshots.take(id, image, signal);
+      // Its children would carry on from files that cannot be trusted.
+      await this.#connections.get(id)?.reads.check();
+      return taken;
+    });
   }
 
   measure(ids: readonly string[]): Promise<(Use | null)[]> {
@@ -182,7 +176,30 @@ export class ContainerBackend implements Backend {
     await this.watch.close();
     await Promise.all([...this.#connections.keys()].map((id) => this.#disconnect(id, 'detach')));
     await (await this.#workshop.catch(() => null))?.launcher.close();
+    this.site.reads.close();
     await Promise.all([this.sandboxes.close(), this.#shortages.close()]);
+  }
+
+  async #start(placement: Placement, folder: string, cgroups: SandboxCgroups): Promise<void> {
+    const { layers: digests } = placement.spec.image;
+    const { home, reads } = this.site;
+    await this.#starting.run((await this.#liveWorkshop()).layers.anyShared(digests), async (signal) => {
+      const { launcher, layers, host } = await this.#liveWorkshop();
+      await layers.using(digests, async (mounted, devices) => {
+        const ledger = { layers: devices, since: reads.look() };
+        try {
+          const snapshots = await this.#snapshotCounts.of(launcher, digests, mounted);
+          const launch = { placement, folder, cgroups, layers: mounted, snapshots, host };
+          const instructions = launchInstructions({ ...launch, shortageFile: shortageFile(home) });
+          signal?.throwIfAborted();
+          await launcher.run(instructions.toSpliced(-1, 0, firstLedger(folder, ledger)));
+        } catch (error) {
+          await reads.settle(devices.map(({ device }) => device));
+          const failed = failedLayer(reads, ledger);
+          throw failed ? unreadable(failed) : error;
+        }
+      });
+    });
   }
 
   #requireOpen(): void {
@@ -234,17 +251,25 @@ export class ContainerBackend implements Backend {
       save: (memory) => saveState(sandboxFolder(this.site.home, id), { incarnation, memory }),
       onError: (err) => this.logger.warn({ err, id }, 'cannot keep count of kills for memory'),
     });
+    const folder = sandboxFolder(this.site.home, id);
+    const place = { folder, cpuFile: cgroups.cpuFile, isNew: openSteps === null };
+    const reads = new LayerVerdicts(await readLedger(folder), this.site.reads, place);
     const guest = await connectGuest({
       connect: () => this.#dial(id),
       placement,
       openSteps,
-      review: (_end, facts) => verdicts.review(facts),
+      witness: reads,
+      async review(end, facts) {
+        await verdicts.review(facts);
+        if (end.outcome === 'timed-out') reads.reviewTimeOut(facts);
+      },
     });
     if (this.#closed) guest?.detach();
     this.#requireOpen();
     if (!guest) return null;
-    const connection = { guest, verdicts, cgroups, memoryMb: placement.spec.memoryMb };
+    const connection = { guest, verdicts, reads, cgroups, memoryMb: placement.spec.memoryMb };
     this.#connections.set(id, connection);
+    reads.excuseFirstWait(guest);
     this.#overcommit.restoreSwap(connection);
     return guest;
   }
@@ -253,6 +278,7 @@ export class ContainerBackend implements Backend {
     const connection = this.#connections.get(id);
     this.#connections.delete(id);
     connection?.guest[how]();
+    connection?.reads.close();
     await connection?.verdicts.close();
   }
 }

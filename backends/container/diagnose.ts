@@ -10,10 +10,11 @@ import { DEFAULTS } from '../../actors/protocol/limits.js';
 import { type CgroupTree, findTree } from '../host/cgroup-tree.js';
 import { counter, ownHierarchies } from '../host/hierarchies.js';
 import { SANDBOX_IDS } from '../host/layer-mounts.js';
-import { buildPrograms } from '../host/programs.js';
+import { buildPrograms, localPlace } from '../host/programs.js';
 import { SandboxCgroups, swapLimitFile } from '../host/sandbox-cgroups.js';
 import { runTool, withLock } from '../host/tools.js';
 import { hasBaseImage } from '../images/base.js';
+import { noteStore } from '../images/store-mount.js';
 import { removeEverything } from './cleanup.js';
 import { overcommitFindings } from './diagnose-overcommit.js';
 import { backendFolder, probeHome } from './folders.js';
@@ -51,7 +52,7 @@ function attempt(name: string, advice: string, look: () => Promise<string>): Pro
   );
 }
 
-async function prerequisites(store: string): Promise<Finding[]> {
+async function prerequisites(home: string, store: string): Promise<Finding[]> {
   const [major = 0, minor = 0] = release().split('.').map(Number);
   const uid = process.geteuid?.();
   return [
@@ -67,7 +68,11 @@ async function prerequisites(store: string): Promise<Finding[]> {
       const { version, own } = ownHierarchies();
       return `v${version}, below ${own.memory}`;
     }),
-    await attempt('programs', SET_UP, async () => `in ${dirname((await buildPrograms({ store })).guest)}`),
+    await attempt(
+      'programs',
+      SET_UP,
+      async () => `in ${dirname((await buildPrograms({ store, home })).guest)}`,
+    ),
     await attempt('base image', SET_UP, async () => {
       if (!(await hasBaseImage(store))) throw new Error(`missing from ${store}, or out of date`);
       return `in ${store}`;
@@ -166,7 +171,12 @@ async function probe(home: string, store: string): Promise<Finding[]> {
       ...isolation(inside),
       ...(await limits(tree, counter(inside, 'Joined') > 0)),
       diskLimit(counter(inside, 'Disk')),
-      ...(await overcommitFindings(backend, PROBE.id, new SandboxCgroups(tree, PROBE.id), store)),
+      ...(await overcommitFindings(
+        backend,
+        PROBE.id,
+        new SandboxCgroups(tree, PROBE.id),
+        localPlace(store, home),
+      )),
     ];
   } finally {
     await backend?.close();
@@ -176,7 +186,8 @@ async function probe(home: string, store: string): Promise<Finding[]> {
 }
 
 export async function diagnose({ home, store }: { home: string; store: string }): Promise<Finding[]> {
-  const before = await prerequisites(store);
+  await noteStore(home, store);
+  const before = await prerequisites(home, store);
   if (!before.every(({ ok }) => ok)) {
     return [...before, finding('sandbox', false, 'none was tried', 'Put right what is missing above.')];
   }

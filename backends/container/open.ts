@@ -5,9 +5,11 @@ import type { Logger } from '../../actors/ports/world.js';
 import { findTree, workloadCgroups } from '../host/cgroup-tree.js';
 import { DiskWatch } from '../host/disk-watch.js';
 import { ownHierarchies } from '../host/hierarchies.js';
+import { LayerWatch } from '../host/layer-watch.js';
 import { createHost } from '../host/measure.js';
 import { checkNodeMemory, limitNodeMemory } from '../host/node-limits.js';
 import { buildPrograms } from '../host/programs.js';
+import { noteStore } from '../images/store-mount.js';
 import { ContainerBackend } from './backend.js';
 import { backendFolder, sandboxesFolder } from './folders.js';
 import { ShortageWatch } from './shortage-watch.js';
@@ -36,11 +38,18 @@ export async function openContainerBackend(
   const disk = await DiskWatch.open(backendFolder(home), options.logger);
   const hierarchies = ownHierarchies();
   const tree = await findTree(backendFolder(home), hierarchies);
-  const site = { home, store, hierarchies, tree, programs: await buildPrograms({ store }) };
-  const workshop = await openWorkshop(site);
+  await noteStore(home, store);
+  const programs = await buildPrograms({ store, home });
+  const reads = await LayerWatch.open(backendFolder(home), options.logger);
+  const site = { home, store, hierarchies, tree, programs, reads };
+  const workshop = await openWorkshop(site).catch((error: unknown) => {
+    reads.close();
+    throw error;
+  });
   try {
     await limitNodeMemory(tree, memoryMb);
   } catch (error) {
+    reads.close();
     await workshop.launcher.close();
     throw error;
   }

@@ -6,6 +6,7 @@ import { type CgroupTree, emptyCgroup, joinFile, launcherCgroup, makeTree } from
 import type { Hierarchies } from '../host/hierarchies.js';
 import { Launcher } from '../host/launcher.js';
 import { LayerMounts } from '../host/layer-mounts.js';
+import type { LayerWatch } from '../host/layer-watch.js';
 import { cpuQuota } from '../host/measure.js';
 import { makeIdleClass } from '../host/node-limits.js';
 import type { Programs } from '../host/programs.js';
@@ -14,12 +15,15 @@ import { backendFolder, sandboxesFolder } from './folders.js';
 import { type HostConfig, readHostConfig } from './oci-config.js';
 import { STAGE, buildStage } from './stage.js';
 
+const HUNG_LAUNCH_MS = 3000;
+
 export interface Site {
   readonly home: string;
   readonly store: string;
   readonly programs: Programs;
   readonly hierarchies: Hierarchies;
   readonly tree: CgroupTree;
+  readonly reads: LayerWatch;
 }
 
 export interface Workshop {
@@ -32,11 +36,18 @@ export interface Workshop {
  * First kills any earlier launcher of this home, with those of its children that have not joined a sandbox's
  * cgroup. Every launch that is still under way then belongs to a sandbox which `list` shows and `destroy` kills.
  */
-export async function openWorkshop({ home, store, programs, hierarchies, tree }: Site): Promise<Workshop> {
+export async function openWorkshop({
+  home,
+  store,
+  programs,
+  hierarchies,
+  tree,
+  reads,
+}: Site): Promise<Workshop> {
   await mkdir(sandboxesFolder(home), { recursive: true, mode: 0o700 });
   await makeTree(backendFolder(home), tree);
   await makeIdleClass(tree);
-  await emptyCgroup(launcherCgroup(tree));
+  await emptyCgroup(launcherCgroup(tree), HUNG_LAUNCH_MS);
   const host = {
     ...(await readHostConfig(programs.seccomp)),
     swapAccounted: existsSync(join(tree.roots.memory, swapLimitFile(tree.version))),
@@ -46,6 +57,6 @@ export async function openWorkshop({ home, store, programs, hierarchies, tree }:
     ['write', joinFile(tree, launcherCgroup(tree)), 0],
     ...buildStage(programs.guest, hierarchies.unusedV2),
   ]);
-  const layers = new LayerMounts(launcher, { home: backendFolder(home), store, folder: STAGE.layers });
+  const layers = new LayerMounts(launcher, { home: backendFolder(home), store, folder: STAGE.layers }, reads);
   return { launcher, layers, host };
 }

@@ -8,6 +8,7 @@ import * as replies from './replies.js';
 import * as requests from './requests.js';
 import type { Secrets } from './secrets.js';
 import { Nonsense, PIECE_BYTES_MAX } from './wire.js';
+import { witnessed } from './witnessed.js';
 
 const NOTHING = new Uint8Array(0);
 const ignore = (): void => {};
@@ -38,7 +39,16 @@ export class GuestClient implements ConnectedGuest {
     await this.link.call(requests.memo(memo), ignore);
   }
 
-  async run(number: number, work: Work): Promise<WorkResult> {
+  run(number: number, work: Work): Promise<WorkResult> {
+    const { witness } = this.options;
+    const perform = (): Promise<WorkResult> => this.perform(number, work);
+    // Processes can be ended in any sandbox.
+    return witness && work.kind !== 'signal' && work.kind !== 'kill-all'
+      ? witnessed(witness, perform)
+      : perform();
+  }
+
+  private async perform(number: number, work: Work): Promise<WorkResult> {
     const request = requests.start(number, work, this.options.placement.spec, this.secrets);
     const ending = this.link.call(request, replies.end);
     if (work.kind === 'read') return this.read(number, work, ending);

@@ -24,6 +24,14 @@ export interface StepFacts {
  */
 export type Review = (end: CommandEnd<Uint8Array>, facts: StepFacts) => void | Promise<void>;
 
+/** Follows commands and file calls. What `end` or `check` throws is recorded in place of the step's own end. */
+export interface Witness {
+  begin(): void;
+  end(): Promise<void>;
+  /** Also asked after the last chunk of a read. */
+  check(): Promise<void>;
+}
+
 export interface GuestOptions {
   /**
    * Gives a connected socket, and is called again whenever that breaks. A rejection whose `code` is ECONNREFUSED
@@ -35,6 +43,7 @@ export interface GuestOptions {
   /** The steps that an adopted guest must keep. Null: the guest was just started. */
   readonly openSteps: readonly number[] | null;
   readonly review?: Review;
+  readonly witness?: Witness;
 }
 
 export interface ConnectedGuest extends Guest {

@@ -134,8 +134,10 @@ async function killUntil(folder: string, isDone: (killedAny: boolean) => Promise
   }
 }
 
-export function emptyCgroup(folder: string): Promise<void> {
-  return killUntil(folder, async (killedAny) => !killedAny);
+/** After `patienceMs` it leaves those that a hung mount holds. They are killed, and will run no more. */
+export function emptyCgroup(folder: string, patienceMs = Infinity): Promise<void> {
+  const untilMs = performance.now() + patienceMs;
+  return killUntil(folder, async (killedAny) => !killedAny || performance.now() > untilMs);
 }
 
 async function removeIfEmpty(folder: string): Promise<boolean> {

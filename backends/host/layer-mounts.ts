@@ -2,15 +2,21 @@
 //
 // They live in the launcher's mount namespace, so the host's mount table never holds one. An overlay keeps its own
 // hold on its layers: they outlive the launcher, and the kernel frees each loop device with its last user.
-import { readFile, readdir } from 'node:fs/promises';
-import { basename, join } from 'node:path';
+import { existsSync, utimesSync } from 'node:fs';
+import { readdir } from 'node:fs/promises';
+import { basename, dirname, join } from 'node:path';
+import { setTimeout as delay } from 'node:timers/promises';
+import pLimit from 'p-limit';
 import { z } from 'zod';
 import { failure, messageOf } from '../../actors/protocol/errors.js';
+import { localCopyPath } from '../images/prefetch.js';
+import { sharedMountOf } from '../images/store-mount.js';
 import { hexOf, layerPath } from '../images/store.js';
 import { homeHash } from './cgroup-tree.js';
-import type { Launcher } from './launcher.js';
-import { publishJson } from './publish.js';
-import { readRecord, recordHead } from './records.js';
+import type { Instruction, Launcher } from './launcher.js';
+import type { LayerWatch } from './layer-watch.js';
+import { sequenceOf } from './loop-devices.js';
+import { readRecord, writeRecord } from './records.js';
 import { unlessMissing } from './tools.js';
 
 /** The host's user and group ids that stand for a sandbox's 0 and up. They are above all that systemd assigns. */
@@ -19,16 +25,20 @@ export const SANDBOX_IDS = { first: 0x7000_0000, count: 0x0100_0000 } as const;
 /** Every start copies the launcher's mount table, so it is kept short. */
 const MOUNTS_KEPT = 32;
 
-/** The kernel gives a device a new sequence number whenever it is attached or detached. */
-const loopRecord = z.object({ device: z.string(), sequence: z.string().nullable() });
+/** Each holds a process of the launcher for as long as the store hangs. */
+const SHARED_MOUNTS_AT_ONCE = 64;
+/** A mount may list a folder from its cache, and so miss a layer that another node has just added. */
+const APPEAR_PAUSES_MS = [250, 1000, 2000];
+
+const loopRecord = z.object({
+  device: z.string(),
+  sequence: z.string().nullable(),
+  /** The number of the latest failed read from before it was attached. */
+  since: z.int().default(0),
+});
 
 export function loopsFolder(home: string): string {
   return join(home, 'loops');
-}
-
-async function sequenceOf(device: string): Promise<string | null> {
-  const text = await unlessMissing(readFile(`/sys/block/${basename(device)}/diskseq`, 'utf8'));
-  return text?.trim() ?? null;
 }
 
 /** The loop devices that the home has attached and that are still in use. */
@@ -36,49 +46,118 @@ export async function attachedLoops(home: string): Promise<string[]> {
   const devices: string[] = [];
   for (const file of (await unlessMissing(readdir(loopsFolder(home)))) ?? []) {
     const loop = await readRecord(join(loopsFolder(home), file), loopRecord);
-    if (loop?.sequence && loop.sequence === (await sequenceOf(loop.device))) devices.push(loop.device);
+    if (loop?.sequence && loop.sequence === sequenceOf(basename(loop.device))) devices.push(loop.device);
   }
   return devices;
 }
 
+export interface LayerDevice {
+  readonly digest: string;
+  /** As in "loop3". */
+  readonly device: string;
+  /** Whether it reads from a shared store. */
+  readonly shared: boolean;
+}
+
+interface Source {
+  readonly path: string;
+  /** The device number of the shared mount, or empty. A loop device on an earlier mount is of no more use. */
+  readonly origin: string;
+}
+
 interface Mount {
   readonly folder: string;
-  readonly ready: Promise<void>;
+  readonly origin: string;
+  readonly ready: Promise<LayerDevice>;
+  attached?: { readonly device: string; readonly since: number };
   users: number;
 }
 
 export class LayerMounts {
   /** By digest, the least recently used first. */
   readonly #mounts = new Map<string, Mount>();
+  /** Replaced, and to be unmounted when their last user has gone. */
+  readonly #retired = new Set<Mount>();
+  readonly #mountingShared = pLimit(SHARED_MOUNTS_AT_ONCE);
+  readonly #unmountingShared = pLimit(SHARED_MOUNTS_AT_ONCE);
   #lastNumber = 0;
 
-  /** `folder` exists in the launcher's namespace. Its path is short, as all layers share one page of options. */
+  /**
+   * `home` is the backend's folder in the node's home. `folder` exists in the launcher's namespace. Its path is
+   * short, as all layers share one page of options.
+   */
   constructor(
     private readonly launcher: Launcher,
     private readonly place: { readonly home: string; readonly store: string; readonly folder: string },
+    private readonly watch: LayerWatch,
   ) {}
 
-  /** Keeps the layers mounted until `work` has ended, and gives it their folders in the same order. */
-  async using<T>(digests: readonly string[], work: (folders: string[]) => Promise<T>): Promise<T> {
-    const mounts = digests.map((digest) => this.#take(digest));
+  /** Whether using the layers may have to wait for a shared store. */
+  anyShared(digests: readonly string[]): boolean {
+    return this.#sourcesOf(digests).some(({ origin }) => origin !== '');
+  }
+
+  /** Keeps the layers mounted until `work` has ended, and gives it their folders and devices in the same order. */
+  async using<T>(
+    digests: readonly string[],
+    work: (folders: string[], devices: LayerDevice[]) => Promise<T>,
+  ): Promise<T> {
+    this.watch.look();
+    const mounts = this.#sourcesOf(digests).map((source, index) => this.#take(digests[index]!, source));
     try {
-      for (const outcome of await Promise.allSettled(mounts.map(({ ready }) => ready))) {
-        if (outcome.status === 'rejected') throw outcome.reason;
-      }
-      return await work(mounts.map(({ folder }) => folder));
+      await Promise.allSettled(mounts.map(({ ready }) => ready));
+      const devices = await Promise.all(mounts.map(({ ready }) => ready));
+      return await work(
+        mounts.map(({ folder }) => folder),
+        devices,
+      );
     } finally {
       for (const mount of mounts) mount.users--;
       await this.#trim();
     }
   }
 
-  #take(digest: string): Mount {
+  #sourcesOf(digests: readonly string[]): Source[] {
+    const { home, store } = this.place;
+    let mount: ReturnType<typeof sharedMountOf> | Error;
+    try {
+      mount = digests[0] ? sharedMountOf(dirname(layerPath(store, digests[0]))) : null;
+    } catch (error) {
+      mount = error as Error;
+    }
+    return digests.map((digest) => {
+      const path = layerPath(store, digest);
+      if (mount === null) return { path, origin: '' };
+      const copy = localCopyPath(dirname(home), digest);
+      if (existsSync(copy)) {
+        // Copies are dropped in the order of this time.
+        utimesSync(copy, new Date(), new Date());
+        return { path: copy, origin: '' };
+      }
+      if (mount instanceof Error) throw failure('layer-unreadable', mount.message);
+      // The launcher's namespace may never see a mount that was made after it began. This process does.
+      return { path: join(`/proc/${process.pid}/root`, mount.path, basename(path)), origin: mount.device };
+    });
+  }
+
+  #take(digest: string, source: Source): Mount {
     let mount = this.#mounts.get(digest);
+    const failed = mount?.attached && this.watch.failedSince(mount.attached.device, mount.attached.since);
+    if (mount && (failed || mount.origin !== source.origin)) {
+      this.#retired.add(mount);
+      mount = undefined;
+    }
     if (!mount) {
       const folder = join(this.place.folder, (++this.#lastNumber).toString(36));
-      mount = { folder, users: 0, ready: this.#mount(digest, folder) };
+      const mounting = () => this.#mount(digest, source, folder);
+      const ready = (source.origin ? this.#mountingShared(mounting) : mounting()).then((attached) => {
+        made.attached = attached;
+        return { digest, device: attached.device, shared: source.origin !== '' };
+      });
+      const made: Mount = { folder, origin: source.origin, users: 0, ready };
       // The next sandbox tries again: the store may be back by then.
-      mount.ready.catch(() => this.#mounts.delete(digest));
+      ready.catch(() => this.#mounts.get(digest) === made && this.#mounts.delete(digest));
+      mount = made;
     }
     this.#mounts.delete(digest);
     this.#mounts.set(digest, mount);
@@ -86,36 +165,63 @@ export class LayerMounts {
     return mount;
   }
 
-  /** Takes the loop device that running sandboxes use, if there is one, and so shares their page cache. */
-  async #mount(digest: string, folder: string): Promise<void> {
+  /** Takes the loop device that running sandboxes use, if there is a sound one, and so shares their page cache. */
+  async #mount(
+    digest: string,
+    { path, origin }: Source,
+    folder: string,
+  ): Promise<Required<Mount>['attached']> {
     const { home, store } = this.place;
     const record = join(loopsFolder(home), `${hexOf(digest)}.json`);
-    const earlier = (await readRecord(record, loopRecord))?.device ?? '';
-    const tag = `rollbox ${homeHash(home)} ${hexOf(digest)}`;
-    const device = await this.launcher
-      .run([
-        ['folder', folder, '0755'],
-        ['layer', layerPath(store, digest), folder, tag, earlier, SANDBOX_IDS.first, SANDBOX_IDS.count],
-      ])
-      .catch((error: unknown) => {
-        throw failure(
-          'layer-unreadable',
-          `Cannot mount the layer ${digest} (${messageOf(error)}). ` +
-            `Check that the store ${store} holds it, and run "rollbox doctor" on this node.`,
-        );
+    const earlier = await readRecord(record, loopRecord);
+    const since = this.watch.look();
+    const loop =
+      earlier && !this.watch.failedSince(basename(earlier.device), earlier.since) ? earlier.device : '';
+    const tag = ['rollbox', homeHash(home), origin, hexOf(digest)].filter(Boolean).join(' ');
+    const layer: Instruction = ['layer', path, folder, tag, loop, SANDBOX_IDS.first, SANDBOX_IDS.count];
+    let attempt = this.launcher.run([['folder', folder, '0755'], layer]);
+    for (const pauseMs of origin ? APPEAR_PAUSES_MS : []) {
+      attempt = attempt.catch((error: unknown) => {
+        if (!messageOf(error).includes('No such file')) throw error;
+        return delay(pauseMs).then(() => this.launcher.run([layer]));
       });
-    await publishJson(record, { ...recordHead(), device, sequence: await sequenceOf(device) });
+    }
+    const devicePath = await attempt.catch((error: unknown) => {
+      throw failure(
+        'layer-unreadable',
+        `Cannot mount the layer ${digest} (${messageOf(error).replace(`/proc/${process.pid}/root`, '')}). ` +
+          `Check that the store ${store} holds it, and run "rollbox doctor" on this node.`,
+      );
+    });
+    const device = basename(devicePath);
+    if (origin) this.watch.follow(device);
+    writeRecord(record, { device: devicePath, sequence: sequenceOf(device), since });
+    return { device, since };
   }
 
   async #trim(): Promise<void> {
-    for (const [digest, { folder, users }] of this.#mounts) {
-      if (this.#mounts.size <= MOUNTS_KEPT || !this.launcher.alive) return;
-      if (users > 0) continue;
+    if (!this.launcher.alive) return;
+    const unused = [...this.#retired].filter(({ users }) => users === 0);
+    for (const mount of unused) this.#retired.delete(mount);
+    for (const [digest, mount] of this.#mounts) {
+      if (this.#mounts.size <= MOUNTS_KEPT) break;
+      if (mount.users > 0) continue;
       this.#mounts.delete(digest);
-      await this.launcher.run([
-        ['unmount', folder],
-        ['exec', 'rmdir', folder],
-      ]);
+      unused.push(mount);
     }
+    // Each unmount waits for the kernel's other cores, so they are made side by side.
+    const unmounts = unused.flatMap(({ folder, origin, attached }) => {
+      const unmount = () =>
+        this.launcher.run([
+          ['unmount', folder],
+          ['exec', 'rmdir', folder],
+        ]);
+      if (!attached) return [];
+      if (!origin) return [unmount()];
+      // This one also waits for the reads that are under way. If it fails, the mount goes with the launcher.
+      this.#unmountingShared(unmount).catch(() => {});
+      return [];
+    });
+    await Promise.all(unmounts);
   }
 }

@@ -1,8 +1,9 @@
-// Compiles the C programs into the store, where each is named by a hash of its sources.
+// Compiles the C programs into a local store, or else the home. Each is named by a hash of its sources.
 import { createHash } from 'node:crypto';
 import { readFile, readdir, rm, stat } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { isShared } from '../images/store-fs.js';
 import { publish } from './publish.js';
 import { runTool, unlessMissing } from './tools.js';
 
@@ -32,20 +33,35 @@ const compileFilter: Make = async (sources, output) => {
   }
 };
 
+/** A shared mount may hang, may run no programs, and serves machines of several kinds. */
+export function localPlace(store: string, home: string | undefined): string {
+  try {
+    if (!isShared(store)) return store;
+  } catch {
+    // It is a mount that is away.
+  }
+  if (home === undefined)
+    throw new Error(`The store ${store} is a shared mount. Set this machine up with "rollbox up".`);
+  return home;
+}
+
 export interface ProgramOptions {
   readonly store: string;
+  /** Needed if the store is a shared mount. */
+  readonly home?: string;
   /** Gets a line of text for each program that has to be built. */
   readonly onProgress?: (message: string) => void;
 }
 
 /** Quick when all are built. Two callers at once may both compile; each sees only whole files. */
-export async function buildPrograms({ store, onProgress }: ProgramOptions): Promise<Programs> {
+export async function buildPrograms({ store, home, onProgress }: ProgramOptions): Promise<Programs> {
+  const place = localPlace(store, home);
   async function build(name: string, owner: string, make: Make): Promise<string> {
     const folder = join(BACKENDS, owner, 'program');
     const files = (await readdir(folder)).filter((file) => /\.[ch]$/.test(file)).sort();
     const hash = createHash('sha256').update(JSON.stringify([process.arch, FLAGS, files]));
     for (const file of files) hash.update(await readFile(join(folder, file))).update('\0');
-    const path = resolve(store, 'programs', `${name}-${hash.digest('hex').slice(0, 16)}`);
+    const path = resolve(place, 'programs', `${name}-${hash.digest('hex').slice(0, 16)}`);
     if (await unlessMissing(stat(path))) return path;
     onProgress?.(`Compiling the ${name} program`);
     const sources = files.filter((file) => file.endsWith('.c')).map((file) => join(folder, file));

@@ -1,6 +1,6 @@
 // Small versioned JSON files in a node's home, which describe what is running and so last for one boot.
-import { readFileSync } from 'node:fs';
-
+import { mkdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { dirname } from 'node:path';
 import { z } from 'zod';
 import { unlessMissing } from './tools.js';
 
@@ -13,6 +13,13 @@ export function bootId(): string {
 /** The fields that every record starts with. */
 export function recordHead(): { format: 1; bootId: string } {
   return { format: 1, bootId: bootId() };
+}
+
+/** It appears whole. It is not synced, since no record outlasts the boot. */
+export function writeRecord(path: string, body: object): void {
+  mkdirSync(dirname(path), { recursive: true });
+  writeFileSync(`${path}.draft`, JSON.stringify({ ...recordHead(), ...body }));
+  renameSync(`${path}.draft`, path);
 }
 
 const head = z.object({ format: z.int(), bootId: z.string() });

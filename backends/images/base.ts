@@ -3,6 +3,7 @@ import { createHash } from 'node:crypto';
 import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { DEFAULTS } from '../../actors/protocol/limits.js';
+import { localPlace } from '../host/programs.js';
 import { runTool, withLock } from '../host/tools.js';
 import { hostAptOptions, hostDistribution, hostSources } from './apt-sources.js';
 import { holdingLayers } from './holds.js';
@@ -47,6 +48,8 @@ const RECIPE = createHash('sha256')
 
 export interface BuildOptions {
   readonly store: string;
+  /** Needed if the store is a shared mount, in which nothing can be built. */
+  readonly home?: string;
   /** Gets a line of text for each stage. Not called if there is nothing to do. */
   readonly onProgress?: (message: string) => void;
 }
@@ -87,9 +90,9 @@ async function bootstrap(scratch: string, root: string, say: (message: string) =
 }
 
 /** Returns at once if the image is there. Of several callers at once, one builds and the others wait. */
-export async function ensureBaseImage({ store, onProgress = () => {} }: BuildOptions): Promise<void> {
+export async function ensureBaseImage({ store, home, onProgress = () => {} }: BuildOptions): Promise<void> {
   if (await hasBaseImage(store)) return;
-  const building = resolve(store, 'building');
+  const building = resolve(localPlace(store, home), 'building');
   await withLock(`${building}.lock`, async () => {
     if (await hasBaseImage(store)) return;
     // This also takes what an interrupted build left.

@@ -48,7 +48,7 @@ export async function up(home: string, request: UpRequest): Promise<NodeFile & {
       if (running) return { ...running, started: false };
     }
 
-    await prepare({ store: layerStoreOf(home, config), onProgress: say });
+    await prepare({ store: layerStoreOf(home, config), home, onProgress: say });
     const replaces = daemonPid(home) !== null;
     if (replaces) {
       say(`Restarting the daemon${changed ? ' with the new settings' : ''}. Its sandboxes run on.`);

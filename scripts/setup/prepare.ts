@@ -1,5 +1,7 @@
+import { hasCode } from '../../actors/protocol/errors.js';
 import { buildPrograms } from '../../backends/host/programs.js';
 import { ensureBaseImage, type BuildOptions } from '../../backends/images/base.js';
+import { noteStore } from '../../backends/images/store-mount.js';
 import { assertSuitable } from './machine.js';
 import { NODE_PACKAGES, ensurePackages, missingPackages } from './packages.js';
 
@@ -9,9 +11,14 @@ export function missingPrerequisites(): string[] {
 }
 
 /** Gets this machine ready to run a node. With nothing to do, it returns at once and says nothing. */
-export async function prepare({ store, onProgress = () => {} }: BuildOptions): Promise<void> {
+export async function prepare({ store, home, onProgress = () => {} }: BuildOptions): Promise<void> {
   assertSuitable();
   await ensurePackages(NODE_PACKAGES, onProgress);
-  await buildPrograms({ store, onProgress });
-  await ensureBaseImage({ store, onProgress });
+  if (home !== undefined) await noteStore(home, store);
+  await buildPrograms({ store, home, onProgress });
+  await ensureBaseImage({ store, home, onProgress }).catch((error: unknown) => {
+    if (!hasCode(error, 'unavailable')) throw error;
+    // The node's running sandboxes need their daemon, store or no store.
+    onProgress(`${error.message} Until then the node creates no sandboxes.`);
+  });
 }

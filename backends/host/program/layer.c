@@ -1,6 +1,7 @@
 /* Mounts an EROFS file read-only with its owners shifted, which Debian 12's mount(8) cannot do. */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <linux/loop.h>
 #include <linux/mount.h>
 #include <sched.h>
@@ -15,7 +16,7 @@
 
 #include "launcher.h"
 
-enum { ATTACH_TRIES = 1000 };
+enum { ATTACH_TRIES = 1000, BLOCK_BYTES = 4096, READ_AHEAD_SECTORS = 256 };
 
 /* The open loop device, if it still carries `tag`. Holding it open keeps it attached. */
 static int reopen(const char *device, const char *tag) {
@@ -30,16 +31,25 @@ static int reopen(const char *device, const char *tag) {
   return -1;
 }
 
-/* The kernel detaches the device when its last mount has gone, so no crash can leak it. */
+/*
+ * The kernel detaches the device when its last mount has gone, so no crash can leak it.
+ *
+ * With direct I/O only the layer's files are cached, not its image as well. Nor does a read then need memory from
+ * the sandbox that asked for it, which could make it fail by using that memory up.
+ */
 static int attach(const char *path, const char *tag, char *device, size_t device_size) {
   int control = must(open("/dev/loop-control", O_RDWR), "/dev/loop-control");
-  struct loop_config config = {.fd = must(open(path, O_RDONLY), path)};
-  config.info.lo_flags = LO_FLAGS_READ_ONLY | LO_FLAGS_AUTOCLEAR;
+  struct loop_config config = {.fd = must(open(path, O_RDONLY), path), .block_size = BLOCK_BYTES};
+  config.info.lo_flags = LO_FLAGS_READ_ONLY | LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO;
   snprintf((char *)config.info.lo_file_name, LO_NAME_SIZE, "%s", tag);
   for (int tries = 1;; tries++) {
     snprintf(device, device_size, "/dev/loop%ld", must(ioctl(control, LOOP_CTL_GET_FREE), "free loop"));
     int loop = must(open(device, O_RDONLY), device);
-    if (ioctl(loop, LOOP_CONFIGURE, &config) == 0) return loop;
+    if (ioctl(loop, LOOP_CONFIGURE, &config) == 0) {
+      /* The default differs between kernels, and a device keeps what its last user set. */
+      must(ioctl(loop, BLKRASET, READ_AHEAD_SECTORS), device);
+      return loop;
+    }
     /* Another process may take a free device first. */
     if (errno != EBUSY || tries == ATTACH_TRIES) must(-1, device);
     close(loop);

@@ -1,0 +1,32 @@
+// Looks images up for a creation, which must be answered in time whatever the store does.
+import { join } from 'node:path';
+import { failure, hasCode } from '../../actors/protocol/errors.js';
+import type { ResolvedImage } from '../../actors/protocol/options.js';
+import { unlessMissing } from '../host/tools.js';
+import { PromptAnswers } from '../images/prompt-answers.js';
+import { isShared, readdir } from '../images/store-fs.js';
+import { resolveImage } from '../images/store.js';
+
+export function resolverOf(
+  store: string,
+): (image: string, layers: readonly string[]) => Promise<ResolvedImage> {
+  const answers = new PromptAnswers<ResolvedImage>(store);
+
+  async function look(image: string, layers: readonly string[]): Promise<ResolvedImage> {
+    try {
+      return await resolveImage(store, image, layers);
+    } catch (error) {
+      if (!hasCode(error, 'not-found') || (await unlessMissing(readdir(join(store, 'images'))))) throw error;
+      // A node does not start without "base", so this is no mistake of the caller's.
+      throw failure(
+        'unavailable',
+        `The layer store ${store} is empty. Mount it, or run "rollbox up" to build "base".`,
+      );
+    }
+  }
+
+  return async (image, layers) =>
+    isShared(store)
+      ? answers.ask(JSON.stringify([image, layers]), () => look(image, layers))
+      : look(image, layers);
+}
