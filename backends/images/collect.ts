@@ -6,6 +6,7 @@ import { unlessMissing } from '../host/tools.js';
 import { condemn, dismiss, take } from './condemned.js';
 import { forget, strangersTo, type Member } from './enrolment.js';
 import { readHolds } from './holds.js';
+import { tidyIndex } from './import/conversions.js';
 import { CALLS_AT_ONCE, FOLDERS, folderOf, layerPath, pathsOf, recordPath } from './layout.js';
 import { readdir, rm, stat } from './store-fs.js';
 
@@ -56,7 +57,7 @@ export function openSweeper(member: Member): Sweeper {
       const paths = [...(await abandoned(store)), ...(await readHolds(store)).lapsed];
       if (!dryRun)
         await pLimit(CALLS_AT_ONCE).map(paths, (path) => rm(path, { recursive: true, force: true }));
-      return paths.length;
+      return paths.length + (await tidyIndex(store, dryRun));
     },
   };
 }

@@ -2,6 +2,8 @@
 //
 //   layers/<sha256>.erofs    named by content, never changed
 //   images/<sha256>.json     one record for each image name, named by a hash of the name
+//   imports/<sha256>.json    what a source layer was converted to (import/conversions.ts)
+//   locks/<sha256>           who is converting a source layer (import/locks.ts)
 //   holds/                   what work under way is about to name (holds.ts)
 //   collecting/              what collections are about to remove (condemned.ts)
 //   clusters/<id>.json       whose journals name layers of this store (enrolment.ts)
@@ -14,7 +16,7 @@ export const DIGEST = /^sha256:([0-9a-f]{64})$/;
 /** For one job that touches many files. Others must still get their turn. */
 export const CALLS_AT_ONCE = 8;
 
-export const FOLDERS = ['layers', 'images', 'holds', 'collecting', 'clusters'] as const;
+export const FOLDERS = ['layers', 'images', 'imports', 'holds', 'collecting', 'clusters'] as const;
 
 export const folderOf = (store: string, folder: (typeof FOLDERS)[number]): string => join(store, folder);
 

@@ -8,31 +8,37 @@ import { hold, holdingLayers, lend } from './holds.js';
 import { recordPath } from './layout.js';
 import { Listing } from './listing.js';
 import { prefetchLayers } from './prefetch.js';
+import { Registries, type RegistrySettings } from './registries.js';
 import { rm } from './store-fs.js';
 import { hasLayers, readImage, saveImage } from './store.js';
 
-export interface ImagesOptions extends Member {
-  /** The hosts that the node may import from. "*" is any. */
-  readonly registries?: readonly string[];
-  /** Their credentials, as "docker login" writes them. */
-  readonly authFile?: string;
-}
+export type ImagesOptions = Member & RegistrySettings;
 
 export function openImages(options: ImagesOptions): Images {
   const { store, home } = options;
   const listing = new Listing(store);
+  const registries = new Registries(options);
+  const find: Images['find'] = async (name) => {
+    const record = await readImage(store, name);
+    return record && listing.infoOf(record);
+  };
   return {
-    async find(name) {
-      const record = await readImage(store, name);
-      return record && listing.infoOf(record);
-    },
+    find,
     list: (after) => listing.page(after),
     async save(name, { layers, env, user, workdir }) {
       return listing.infoOf(await saveImage(store, { name, layers: [...layers], env, user, workdir }));
     },
     remove: async (name) => (await unlessMissing(rm(recordPath(store, name)).then(() => true))) ?? false,
-    mayFetch: () => false,
-    fetch: () => Promise.reject(failure('unsupported', 'This node cannot import.')),
+    mayFetch: (reference) => registries.allow(reference),
+    async fetch(reference, name, credentials) {
+      await registries.import(reference, name, credentials);
+      const image = await find(name);
+      if (image) return image;
+      throw failure(
+        'unavailable',
+        `${JSON.stringify(name)} was removed as soon as it was imported. Try again.`,
+      );
+    },
     prefetch: (layers) => prefetchLayers({ store, home }, layers),
 
     holding: (work) => holdingLayers(store, work),

@@ -3,7 +3,7 @@ import type { ErrorData } from '../../../actors/protocol/errors.js';
 import type { RegistryCredentials } from '../../../actors/protocol/images.js';
 import type { ResolvedImage } from '../../../actors/protocol/options.js';
 
-/** docs/limits.md states them. */
+/** docs/images.md states them. */
 export const IMPORT_LIMITS = {
   /** Of one layer or archive, unpacked. */
   layerBytes: 128 * 1024 ** 3,

@@ -4,6 +4,7 @@ import { createInterface } from 'node:readline';
 import { RollboxError, errorData, failure, messageOf } from '../../../actors/protocol/errors.js';
 import { imageName } from '../../../actors/protocol/images.js';
 import { isErrno } from '../../host/tools.js';
+import { holdingLayers } from '../holds.js';
 import { saveImage } from '../store.js';
 import { Converter } from './converter.js';
 import type { Imported, Job, Report, Request } from './job.js';
@@ -39,7 +40,7 @@ const [line] = (await once(lines, 'line')) as [string];
 const request = JSON.parse(line) as Request;
 try {
   const job = { ...request, folder: process.argv[2]!, say: (progress: string) => void report({ progress }) };
-  await report({ imported: await run(job) });
+  await report({ imported: await holdingLayers(job.store, () => run(job)) });
 } catch (error) {
   const full = isErrno(error, 'ENOSPC', 'EDQUOT') || /No space left on device/.test(messageOf(error));
   const data =
