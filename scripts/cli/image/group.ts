@@ -12,6 +12,25 @@ export function addImageCommands(program: Command): void {
     .command('image')
     .description('import, build, list and collect images');
 
+  image
+    .command('import')
+    .description('convert an image, an archive or a folder into the store')
+    .argument(
+      '<source>',
+      'HOST/REPOSITORY[:TAG], an OCI layout, a "docker save" archive, a tarball, a folder, or -',
+    )
+    .argument('[name]', "default: the reference, the image's own name, or the file's")
+    .option('--username <name>', 'log in to the registry as this user')
+    .option('--password-stdin', 'read the password or token from stdin')
+    .option('--auth-file <file>', 'credentials as "docker login" writes them')
+    .option('--insecure', 'allow plain HTTP and unverified certificates')
+    .option('--platform <platform>', "as in linux/arm64 (default: this machine's)")
+    .option('--scratch <folder>', 'a local folder to unpack in (default: /var/tmp/rollbox-imports)')
+    .option('-q, --quiet', "print only the image's id")
+    .option('--json', JSON_HELP)
+    .action(async (source, name, options) =>
+      (await import('./import.js')).importCommand(source, name, options),
+    );
   addBuildCommand(image);
   image
     .command('ls')
