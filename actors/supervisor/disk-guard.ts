@@ -48,9 +48,9 @@ export class DiskGuard {
   private roomyAtMs = -Infinity;
   private swept: { atMs: number; roomMb: number } | null = null;
   private sweeping = false;
-  /** The host's count at the last round, and the start of an exhaustion whose victims are yet to be sought. */
+  /** The host's count at the last round, and whether it had grown. */
   private exhaustions = 0;
-  private exhaustedAtMs: number | null = null;
+  private exhausted = false;
   private seeking: Promise<void> | null = null;
   /** Those whose background processes were writing as the disk ran out. Their next step reports it. */
   private readonly touched = new WeakSet<SandboxActor>();
@@ -61,7 +61,7 @@ export class DiskGuard {
   watch(supervisor: Supervisor): void {
     const { clock, settings, logger } = this.context;
     const disk = this.look();
-    this.followExhaustion(supervisor, disk.exhaustions);
+    this.noteExhaustion(supervisor, disk.exhaustions);
     const isShort = marginMb(disk) < 0;
     const safeMs = Math.floor((isShort ? roomMb(disk) : marginMb(disk)) / FASTEST_MB_PER_MS);
     clock.after(Math.min(settings.pressureMs, Math.max(LOOK_MS_MIN, safeMs)), () => this.watch(supervisor));
@@ -95,15 +95,14 @@ export class DiskGuard {
     );
   }
 
-  /** Waits for the end of an exhaustion, so that a disk which stays full is not walked again and again. */
-  private followExhaustion(supervisor: Supervisor, exhaustions: number): void {
+  /** Acts as an exhaustion begins, so that a disk which stays full is not walked again and again. */
+  private noteExhaustion(supervisor: Supervisor, exhaustions: number): void {
     const { clock, logger } = this.context;
-    const lasts = exhaustions > this.exhaustions;
+    const wasExhausted = this.exhausted;
+    this.exhausted = exhaustions > this.exhaustions;
     this.exhaustions = exhaustions;
-    if (lasts) this.exhaustedAtMs ??= clock.nowMs();
-    if (lasts || this.exhaustedAtMs === null || this.seeking) return;
-    const sinceMs = this.exhaustedAtMs - WRITING_WITHIN_MS;
-    this.exhaustedAtMs = null;
+    if (!this.exhausted || wasExhausted || this.seeking) return;
+    const sinceMs = clock.nowMs() - WRITING_WITHIN_MS;
     const idle = supervisor
       .liveActors()
       .filter(({ live }) => live && !live.spec.diskMb && live.open.length === 0);

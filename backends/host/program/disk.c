@@ -1,5 +1,4 @@
-/* A sandbox's own file system: a sparse file on a loop device, which the kernel
- * frees with its last mount. */
+/* A sandbox's own file system: a sparse file on a loop device, which the kernel frees with its last mount. */
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/capability.h>
@@ -20,19 +19,16 @@
 enum { ATTACH_TRIES = 1000, BLOCK_BYTES = 4096, SHUTDOWN_WITHOUT_FLUSH = 2 };
 #define EXT4_SHUTDOWN _IOR('X', 125, uint32_t)
 
-/* discard: freed blocks go back to the host. noinit_itable: a hole reads as
- * zeros already. */
+/* discard: freed blocks go back to the host. noinit_itable: a hole reads as zeros already. */
 static const char OPTIONS[] = "discard,noinit_itable,nobarrier,errors=continue";
 
 static void format(const char *path, const char *inodes) {
   pid_t pid = must(fork(), "fork");
   if (pid == 0) {
-    /* The host's settings must not change what a sandbox gets. Nothing survives
-     * a reboot, so no journal. */
+    /* The host's settings must not change what a sandbox gets. Nothing survives a reboot, so no journal. */
     setenv("MKE2FS_CONFIG", "/dev/null", 1);
     must(execlp("mke2fs", "mke2fs", "-qF", "-b4096", "-I256", "-m0", "-N", inodes, "-O",
-                "none,extent,huge_file,flex_bg,uninit_bg,dir_nlink,extra_isize,"
-                "sparse_super2,filetype,"
+                "none,extent,huge_file,flex_bg,uninit_bg,dir_nlink,extra_isize,sparse_super2,filetype,"
                 "dir_index,large_dir,large_file,ext_attr,64bit",
                 "-E", "lazy_itable_init=1,nodiscard,num_backup_sb=0", path, NULL),
          "mke2fs");
@@ -42,8 +38,7 @@ static void format(const char *path, const char *inodes) {
   if (status != 0) _exit(1);
 }
 
-/* Direct I/O keeps the host from caching each page a second time. The kernel
- * does without where it must. */
+/* Direct I/O keeps the host from caching each page a second time. The kernel does without where it must. */
 static int attach(int file, char *device, size_t device_size) {
   int control = must(open("/dev/loop-control", O_RDWR), "/dev/loop-control");
   struct loop_config config = {.fd = file, .block_size = BLOCK_BYTES};
@@ -76,8 +71,7 @@ void make_disk(char **args) {
   close(file);
 }
 
-/* Mounting a device again gives the same live file system. -1 if the device no
- * longer holds the file. */
+/* Mounting a device again gives the same live file system. -1 if the device no longer holds the file. */
 static int mount_again(const char *path, const char *device, const char *target) {
   struct stat file;
   struct loop_info64 info;
@@ -105,9 +99,8 @@ void abandon_disk(char **args) {
 }
 
 /*
- * An overlay writes with the credentials of whoever mounted it, less
- * CAP_SYS_RESOURCE. Mounted under another user id, it cannot take the blocks
- * that ext4 reserves for root, which stay for the journal.
+ * An overlay writes with the credentials of whoever mounted it, less CAP_SYS_RESOURCE. Mounted under another
+ * user id, it cannot take the blocks that ext4 reserves for root, which stay for the journal.
  */
 void mount_overlay(char **args) {
   struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};

@@ -1,5 +1,4 @@
-/* Measures a writable layer while its workload changes it. What vanishes
- * meanwhile is left out. */
+/* Measures a writable layer while its workload changes it. What vanishes meanwhile is left out. */
 #include <dirent.h>
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -20,8 +19,7 @@ enum { WALK_SECONDS_MAX = 30 };
 static double bytes, inodes;
 static double changed_at_ms;
 
-/* A folder to enter, or with no name, the way back up to the folder `parent`.
- */
+/* A folder to enter, or with no name, the way back up to the folder `parent`. */
 static struct move {
   char *name;
   ino_t parent;
@@ -75,8 +73,7 @@ static void walk(const char *path) {
   for (time_t deadline = time(NULL) + WALK_SECONDS_MAX; move_count > 0 && time(NULL) < deadline;) {
     struct move move = moves[--move_count];
     DIR *next = open_folder(dirfd(folder), move.name ? move.name : "..");
-    /* A folder that was moved leads up to somewhere else, in the end out of
-     * this sandbox's layer. */
+    /* A folder that was moved leads up to somewhere else, in the end out of this sandbox's layer. */
     if (!move.name && (!next || inode_of(next) != move.parent)) return;
     if (next && move.name) {
       push((struct move){.parent = inode_of(folder)});
