@@ -10,6 +10,7 @@ export async function diskRows(t: Test, site: Site): Promise<void> {
 
   for (const folder of ['/', '/tmp/', '/dev/shm/']) {
     await t.test(`64 MiB written to ${folder} stop at 32`, async (t) => {
+      t.ok(Number(await box.text(`df -m --output=size ${folder} | tail -1`)) <= 34, 'df shows the limit');
       t.match(await box.exec(`head -c 64M /dev/zero > ${folder}big`), { exitCode: 1, err: NO_SPACE });
       const storedMb = Number(await box.text(`stat -c %s ${folder}big`)) / MiB;
       t.ok(storedMb > 31 && storedMb < 33, `${storedMb} MiB were stored`);
@@ -28,7 +29,7 @@ export async function diskRows(t: Test, site: Site): Promise<void> {
   }
 
   await t.test('one call to fallocate, and empty files, meet the limit too', async (t) => {
-    t.match(await box.exec('fallocate -l 1G /big'), { exitCode: 1, err: NO_SPACE });
+    t.match(await box.exec('fallocate -l 64M /big'), { exitCode: 1, err: NO_SPACE });
     await box.remove('/big');
     t.match(await box.exec('mkdir /many && cd /many && seq 5000 | xargs touch'), { err: NO_SPACE });
     t.ok(Number(await box.text('ls /many | wc -l')) > 4000);
