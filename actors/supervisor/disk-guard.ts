@@ -27,6 +27,13 @@ interface Measured extends Occupant {
   readonly actor: SandboxActor;
 }
 
+const diskRanOut = (): ErrorData =>
+  errorData(
+    'host-disk',
+    "The node's disk ran out during this step or just before it, so the sandbox's writes may have failed. " +
+      'Do not score this rollout; run it again. If this recurs, give sandboxes a diskMb, or the node more disk.',
+  );
+
 async function measureAll(actors: readonly SandboxActor[]): Promise<Measured[]> {
   const measured = await Promise.all(
     [...new Set(actors.map((actor) => actor.backend))].map(async (backend) => {
@@ -42,13 +49,14 @@ async function measureAll(actors: readonly SandboxActor[]): Promise<Measured[]> 
 
 /** Measures, asks the policy, and journals what it decides. With a roomy disk it looks at no sandbox. */
 export class DiskGuard {
+  private supervisor: Supervisor | null = null;
   /** Victims that are not yet cleaned up. A slow store or removal must not cost further ones. */
   private readonly leaving = new Map<SandboxActor, DiskUse>();
   /** A shortage that this daemon found at its start may be of any age. */
   private roomyAtMs = -Infinity;
   private swept: { atMs: number; roomMb: number } | null = null;
   private sweeping = false;
-  /** The host's count at the last round, and whether it had grown. */
+  /** The host's count when it was last noted, and whether it had grown. */
   private exhaustions = 0;
   private exhausted = false;
   private seeking: Promise<void> | null = null;
@@ -60,8 +68,9 @@ export class DiskGuard {
   /** Watches for as long as the node runs, and more closely the less room there is. */
   watch(supervisor: Supervisor): void {
     const { clock, settings, logger } = this.context;
+    this.supervisor = supervisor;
     const disk = this.look();
-    this.noteExhaustion(supervisor, disk.exhaustions);
+    this.noteExhaustion(disk.exhaustions);
     const isShort = marginMb(disk) < 0;
     const safeMs = Math.floor((isShort ? roomMb(disk) : marginMb(disk)) / FASTEST_MB_PER_MS);
     clock.after(Math.min(settings.pressureMs, Math.max(LOOK_MS_MIN, safeMs)), () => this.watch(supervisor));
@@ -77,27 +86,27 @@ export class DiskGuard {
    * `exhaustions` is the host's count from before the step began.
    */
   async review(actor: SandboxActor, exhaustions: number): Promise<ErrorData | null> {
+    const disk = this.look();
+    const ranOut = disk.exhaustions > exhaustions;
+    // The next step of a neighbour may come before the next round.
+    this.noteExhaustion(disk.exhaustions);
     if (actor.live?.spec.diskMb) {
       const [use] = await actor.backend.measureDisk([actor.id]);
       if (use?.damaged) await actor.endLost("its node's disk failed to store its files");
-      return null;
+      // A direct write that the node could not store fails, and leaves no mark of damage.
+      return ranOut ? diskRanOut() : null;
     }
-    const disk = this.look();
-    const ranOut = disk.exhaustions > exhaustions;
     // Whoever has filled the disk must get neither a result nor the platform's error for it.
     if (marginMb(disk) < 0) this.act(await measureAll([actor]), 'stop');
     if (this.seeking) await this.seeking;
-    if (!this.touched.delete(actor) && !ranOut) return null;
-    return errorData(
-      'host-disk',
-      "The node's disk ran out during this step or just before it, so the sandbox's writes may have failed. Do not score this rollout; " +
-        'run it again. If this recurs, give sandboxes a diskMb, or the node more disk.',
-    );
+    return this.touched.delete(actor) || ranOut ? diskRanOut() : null;
   }
 
   /** Acts as an exhaustion begins, so that a disk which stays full is not walked again and again. */
-  private noteExhaustion(supervisor: Supervisor, exhaustions: number): void {
+  private noteExhaustion(exhaustions: number): void {
     const { clock, logger } = this.context;
+    const { supervisor } = this;
+    if (!supervisor) return;
     const wasExhausted = this.exhausted;
     this.exhausted = exhaustions > this.exhaustions;
     this.exhaustions = exhaustions;

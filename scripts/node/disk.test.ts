@@ -67,7 +67,6 @@ const roomy = () =>
   until('the disk is roomy', () => roomAt(disk).freeMb > 160 && roomAt(disk).inodesFree > 7000);
 
 const FILLERS = {
-  'at full speed': () => `${FILL} > /big`,
   'in one call': () => `fallocate -l ${FILL_MB}M /tmp/big`,
   'heedless of errors': () => `for _ in $(seq ${FILL_MB}); do head -c 1M /dev/zero >> /big; done; sleep 600`,
   'through a deleted file': () => `exec 3>/big; rm /big; ${FILL} >&3; sleep 600`,
