@@ -16,7 +16,7 @@ export const sandboxOptions = z.strictObject({
   layers: z.array(field.name).max(LIMITS.layers).nullish(),
   cpus: z.number().min(0.01).max(1024).nullish(),
   memoryMb: z.int().min(16).max(16_777_216).nullish(),
-  diskMb: z.int().min(8).max(16_777_216).nullish(),
+  diskMb: z.int().min(8).max(8_388_608).nullish(),
   processesMax: z.int().min(8).max(1_000_000).nullish(),
   env: field.env.nullish(),
   shellInit: field.systemText(LIMITS.shellInitBytes).nullish(),
