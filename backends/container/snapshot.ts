@@ -15,6 +15,7 @@ import { addLayer } from '../images/store.js';
 import { writableLayer } from './disk.js';
 import { sandboxFolder } from './folders.js';
 import { countSnapshots } from './snapshot-stack.js';
+import { STAGE } from './stage.js';
 import type { Workshop } from './workshop.js';
 
 /** Each keeps a core and the disk busy. There are enough that a few large ones do not hold up all the small. */
@@ -76,13 +77,15 @@ export class Snapshots {
     const { launcher, layers } = await this.ports.workshop();
     const { upper } = this.#writable(id);
     const isFull = stack.length >= LIMITS.layers;
-    return layers.using(stack.slice(-1), async (top) => {
+    return layers.using(stack, async (folders) => {
+      const top = folders.slice(-1);
       const earlier = (await countSnapshots(launcher, top)) > 0 ? top[0]! : null;
       // Only a snapshot can be merged with. Asking for that without one is refused, unless nothing has changed.
       const added = await this.#layerOf(id, {
         upper,
         earlier,
         stack,
+        lower: [...folders, STAGE.skeleton],
         merge: isFull && !earlier,
         isLive: true,
         signal,

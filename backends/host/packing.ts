@@ -36,17 +36,28 @@ export interface Pack {
   readonly merge: boolean;
   /** The layers below `upper`. The new one depends on them, so that no stack holds a layer twice. */
   readonly stack: readonly string[];
+  /** Every folder below a live `upper`. With them, a new folder is told from one that replaces another. */
+  readonly lower?: readonly string[];
   /** An empty file. Removing it ends the pack. */
   readonly file: string;
   readonly bounds: PackBounds;
 }
 
-export function packInstruction({ upper, earlier, merge, stack, file, bounds }: Pack): Instruction {
+export function packInstruction({
+  upper,
+  earlier,
+  merge,
+  stack,
+  lower = [],
+  file,
+  bounds,
+}: Pack): Instruction {
   const uuid = createHash('sha256').update(stack.join()).digest('hex');
   const { bytes, paddingBytes, entries, depth, spareBytes, timeMs } = bounds;
   return [
     ...(['pack', upper, earlier ?? '', file, uuid, SANDBOX_IDS.first, SANDBOX_IDS.count] as const),
     ...([bytes, paddingBytes, entries, depth, spareBytes, timeMs, merge ? 'merge' : 'add'] as const),
+    lower.join(':'),
   ];
 }
 

@@ -133,7 +133,7 @@ static const struct instruction {
     {"own-cores", 0, do_own_cores},
     {"reclaim", 5, reclaim_memory},
     {"prefetch", 2, prefetch_memory},
-    {"pack", 13, pack_layer},
+    {"pack", 14, pack_layer},
     {"count-snapshots", 1, count_snapshots},
     {"copy-attributes", 2, copy_attributes},
     {"exec", 1, do_exec},

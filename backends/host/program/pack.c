@@ -227,6 +227,7 @@ void pack_layer(char **args) {
   if (must_merge && earlier < 0) conclude("layers");
   root.lower = must_merge ? earlier : -1;
   root.below = &ROOT_PATH;
+  open_layers_below(args[13]);
   erofs_begin(output);
   erofs_end(pack_folder(root, "", NULL, 0, 0), uuid);
   must(close(output), file);

@@ -39,6 +39,8 @@ struct folder {
   const struct path *below;
 };
 
+/* All the layers below the writable one, joined by colons. Without them, every opaque folder stays so. */
+void open_layers_below(char *folders);
 struct folder look_below(struct folder parent, const char *name);
 struct folder open_upper(struct folder root, struct folder parent, const char *name);
 void add_notes(struct attributes *attributes, const struct path *below, const struct path *parent,

@@ -1,6 +1,7 @@
 /* Follows renamed and opaque folders through two layers of an overlay, so that one layer can stand for both.
  */
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -53,9 +54,52 @@ struct folder look_below(struct folder parent, const char *name) {
   return (struct folder){-1, lower, below};
 }
 
+static int *layers;
+static size_t layer_count;
+
+void open_layers_below(char *folders) {
+  for (char *rest, *folder; (folder = strtok_r(folders, ":", &rest)); folders = NULL) {
+    layers = resize(layers, (layer_count + 1) * sizeof *layers);
+    layers[layer_count++] = must(open(folder, O_RDONLY | O_DIRECTORY), folder);
+  }
+}
+
+enum { ABSENT = -1, RENAMED = -2 };
+
+/* The layer's folder at `path`, or ABSENT, or RENAMED if the way there leads through a renamed one. */
+static int open_in_layer(int layer, const struct path *path) {
+  if (!path->parent) return must(dup(layer), "open a layer");
+  int parent = open_in_layer(layer, path->parent);
+  if (parent < 0) return parent;
+  int folder = openat(parent, path->name, READ_FLAGS | O_DIRECTORY);
+  if (folder < 0 && errno != ENOENT && errno != ENOTDIR && errno != ELOOP) must(-1, "open a folder");
+  close(parent);
+  if (folder < 0) return ABSENT;
+  char *redirect = read_note(folder, OVERLAY_XATTR "redirect");
+  if (!redirect) return folder;
+  free(redirect);
+  close(folder);
+  return RENAMED;
+}
+
+/*
+ * The kernel marks a new folder opaque even if it hides nothing, to spare itself look-ups. Stacked on another
+ * image, that mark would hide all that the image has in a folder of the same name.
+ */
+static bool hides_nothing(const struct path *parent, const char *name) {
+  if (!parent || layer_count == 0) return false;
+  for (size_t index = 0; index < layer_count; index++) {
+    int folder = open_in_layer(layers[index], &(struct path){parent, name});
+    if (folder >= 0) close(folder);
+    if (folder != ABSENT) return false;
+  }
+  return true;
+}
+
 struct folder open_upper(struct folder root, struct folder parent, const char *name) {
   int upper = unless_changed(openat(parent.upper, name, READ_FLAGS | O_DIRECTORY), "open a folder");
-  if (is_opaque(upper)) return (struct folder){upper, -1, NULL};
+  if (is_opaque(upper))
+    return (struct folder){upper, -1, hides_nothing(parent.below, name) ? extend(parent.below, name) : NULL};
   char *redirect = read_note(upper, OVERLAY_XATTR "redirect"), *rest;
   if (!redirect) redirect = duplicate(name);
   struct folder found = *redirect == '/' ? root : parent;
