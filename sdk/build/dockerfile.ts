@@ -106,7 +106,12 @@ function takeHeredocs(rest: string, lines: string[]): Heredoc[] {
     const end = lines.findIndex(
       (line) => (opener.includes('<<-') ? line.replace(/^\t+/, '') : line) === name,
     );
-    if (end < 0) throw new Refusal(`The heredoc ${opener} has no line that is just ${name} to end it.`);
+    if (end < 0) {
+      const hint = lines.some((line) => line.trim() === name)
+        ? ` Remove the white space around ${name}.`
+        : '';
+      throw new Refusal(`The heredoc ${opener} has no line that is just ${name} to end it.${hint}`);
+    }
     const body = lines.splice(0, end + 1).slice(0, -1);
     return [{ opener, name, body: body.map((line) => `${line}\n`).join('') }];
   });
