@@ -51,6 +51,16 @@ export async function attachedLoops(home: string): Promise<string[]> {
   return devices;
 }
 
+/** Whether a prefetched copy exists. Copies are dropped in the order of this mark. */
+function markUsed(copy: string): boolean {
+  try {
+    utimesSync(copy, new Date(), new Date());
+    return true;
+  } catch {
+    return existsSync(copy);
+  }
+}
+
 export interface LayerDevice {
   readonly digest: string;
   /** As in "loop3". */
@@ -129,11 +139,7 @@ export class LayerMounts {
       const path = layerPath(store, digest);
       if (mount === null) return { path, origin: '' };
       const copy = localCopyPath(dirname(home), digest);
-      if (existsSync(copy)) {
-        // Copies are dropped in the order of this time.
-        utimesSync(copy, new Date(), new Date());
-        return { path: copy, origin: '' };
-      }
+      if (markUsed(copy)) return { path: copy, origin: '' };
       if (mount instanceof Error) throw failure('layer-unreadable', mount.message);
       // The launcher's namespace may never see a mount that was made after it began. This process does.
       return { path: join(`/proc/${process.pid}/root`, mount.path, basename(path)), origin: mount.device };

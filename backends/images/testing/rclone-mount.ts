@@ -9,7 +9,7 @@ import { ACCESS_KEY, BUCKET } from './s3-server.js';
 /** Those that docs/store.md gives. */
 export const MOUNT_FLAGS = [
   ...['--vfs-cache-mode=off', '--dir-cache-time=1s', '--use-server-modtime', '--buffer-size=0'],
-  ...['--vfs-read-chunk-size=128k', '--vfs-read-chunk-size-limit=16M', '--vfs-read-wait=0'],
+  ...['--vfs-read-chunk-size=32k', '--vfs-read-chunk-size-limit=16M', '--vfs-read-wait=0'],
 ];
 
 /** Stdin closes however the caller ends. Killing rclone then fails every call that waits in the mount. */
