@@ -67,6 +67,7 @@ async function sweep(context: Context, needs: JournalNeeds, suspects: Items): Pr
   const run = context.random.id();
   const take = async (kind: keyof Items, items: readonly string[]): Promise<string[]> => {
     const taken = await pLimit(TAKES_AT_ONCE).map(items, (item) => sweeper.take(run, kind, item));
+    if (taken.includes(false)) context.reached('take-refused');
     return items.filter((_, at) => taken[at]);
   };
   try {
@@ -78,7 +79,9 @@ async function sweep(context: Context, needs: JournalNeeds, suspects: Items): Pr
       suspects.names.filter((name) => needless.has(name)),
     );
     // A record that was not taken keeps its layers, so that no name is ever left without them.
-    const layers = await take('layers', needlessLayers(survey, new Set(names), suspects.layers));
+    const unwanted = needlessLayers(survey, new Set(names), suspects.layers);
+    if (unwanted.length < suspects.layers.length) context.reached('suspect-spared');
+    const layers = await take('layers', unwanted);
     return [{ names, layers }, survey];
   } finally {
     await sweeper.dismiss(run);

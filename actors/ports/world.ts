@@ -68,6 +68,8 @@ export const RARE_PATHS = [
   'fork-resumed',
   'fork-undone',
   'child-orphaned',
+  'suspect-spared',
+  'take-refused',
 ] as const;
 export type RarePath = (typeof RARE_PATHS)[number];
 

@@ -9,7 +9,7 @@ import pLimit from 'p-limit';
 import { z } from 'zod';
 import { ABANDONED_MS, LOAN_MS, type Items } from '../../actors/ports/images.js';
 import { sha256 } from '../../actors/protocol/codec.js';
-import { failure } from '../../actors/protocol/errors.js';
+import { failure, hasCode } from '../../actors/protocol/errors.js';
 import { isErrno, unlessMissing } from '../host/tools.js';
 import { reprieve } from './condemned.js';
 import { CALLS_AT_ONCE, folderOf, pathsOf } from './layout.js';
@@ -79,8 +79,8 @@ class Holder {
     }
   }
 
-  async hold(items: Items): Promise<void> {
-    if (this.open.size === 0) return;
+  async hold(items: Items): Promise<Hold | null> {
+    if (this.open.size === 0) return null;
     const key = JSON.stringify([items.layers, items.names]);
     let hold = this.shared.get(key);
     if (!hold || Date.now() - hold.placedAtMs > SHARED_MS) {
@@ -96,6 +96,12 @@ class Holder {
       if (this.shared.get(key) === hold) this.shared.delete(key);
       throw error;
     }
+    return hold;
+  }
+
+  /** Leaves it to lapse. */
+  abandon(hold: Hold): void {
+    this.holds.delete(hold);
   }
 
   private async release(): Promise<void> {
@@ -122,6 +128,20 @@ export function holdingLayers<T>(store: string, work: () => Promise<T>): Promise
 /** Whichever of the items is in the store after this call stays there. Outside `holdingLayers` it does nothing. */
 export async function hold(store: string, items: Items): Promise<void> {
   await holders.get(resolve(store))?.hold(items);
+}
+
+/** Holds the items for `name`, which records them. A write that was given up on may still land, so its hold stays. */
+export function holdToName<T>(store: string, items: Items, name: () => Promise<T>): Promise<T> {
+  return holdingLayers(store, async () => {
+    const holder = holders.get(resolve(store)) as Holder;
+    const placed = (await holder.hold(items)) as Hold;
+    try {
+      return await name();
+    } catch (error) {
+      if (hasCode(error, 'unavailable')) holder.abandon(placed);
+      throw error;
+    }
+  });
 }
 
 /** The loans that this process has placed lately, oldest first. A caller that asks in a loop writes few files. */

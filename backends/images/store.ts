@@ -13,7 +13,7 @@ import {
 } from '../../actors/protocol/images.js';
 import type { ResolvedImage } from '../../actors/protocol/options.js';
 import { unlessMissing } from '../host/tools.js';
-import { hold, holdingLayers } from './holds.js';
+import { hold, holdToName } from './holds.js';
 import { CALLS_AT_ONCE, layerPath, recordPath } from './layout.js';
 import {
   imageRecord,
@@ -58,12 +58,11 @@ export async function addLayer(store: string, file: string): Promise<string> {
 }
 
 /** Points the name, and the image's id, at layers that are in the store. Sandboxes made from the old image keep it. */
-export function saveImage(store: string, image: Omit<ImageRecord, 'format'>): Promise<ImageRecord> {
-  return holdingLayers(store, async () => {
-    const record = imageRecord.parse({ format: RECORD_FORMAT, ...image, savedAtMs: Date.now() });
-    const { name, layers } = record;
-    const id = contentName(record);
-    await hold(store, { layers, names: [name, id] });
+export async function saveImage(store: string, image: Omit<ImageRecord, 'format'>): Promise<ImageRecord> {
+  const record = imageRecord.parse({ format: RECORD_FORMAT, ...image, savedAtMs: Date.now() });
+  const { name, layers } = record;
+  const id = contentName(record);
+  return holdToName(store, { layers, names: [name, id] }, async () => {
     if (!(await hasLayers(store, layers))) {
       throw failure(
         'layer-unreadable',

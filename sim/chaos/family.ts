@@ -116,6 +116,8 @@ export class Family {
     try {
       box = await caller.client.sandbox(options);
     } catch (error) {
+      // Only its trajectory keeps a snapshot that has no name.
+      if (hasCode(error, 'not-found') && stage.facts.attempts.get(parent.id)!.purged) return;
       return stage.callers.failed(caller.name, name, null, error);
     }
     await this.apart(box, async () => {

@@ -5,6 +5,7 @@ import type { Caller } from '../world/cluster.js';
 import type { Dice } from '../world/dice.js';
 import type { Machine } from '../world/machine.js';
 import type { Site } from '../world/process.js';
+import { Curator } from './curator.js';
 import { Operator } from './operator.js';
 import { THREE_HOURS_MS, type Episode } from './plan.js';
 import type { Rollout } from './rollout.js';
@@ -15,6 +16,7 @@ const seconds = (ms: number): string => `${(ms / 1000).toFixed(1)} s`;
 /** Starts episodes of faults at random while the storm lasts. Each undoes itself, but for a death for good. */
 export class Nemesis {
   readonly deadForGood = new Set<Machine>();
+  readonly curator: Curator;
   /** Two episodes never stop and start the same daemon, or switch the same thing. */
   private readonly taken = new Set<unknown>();
   private readonly dice: Dice;
@@ -25,6 +27,7 @@ export class Nemesis {
     private readonly rollouts: readonly Rollout[],
   ) {
     this.dice = stage.world.dice('nemesis');
+    this.curator = new Curator(stage);
     this.operator = new Operator(stage, stage.world.dice('operator'));
   }
 
@@ -140,6 +143,8 @@ export class Nemesis {
           this.rollouts.map(({ program }) => program.name),
           forMs,
         );
+      case 'collection':
+        return this.curator.curate();
       case 'memory-hog': {
         const { memory } = machine;
         const leftMb = Math.round(dice.pick([-0.2, 0.1, 0.6, 1.5]) * headroomOf(machine, settings));

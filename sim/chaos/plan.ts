@@ -26,6 +26,7 @@ export const EPISODES = [
   'operator',
   'operator-pause',
   'memory-hog',
+  'collection',
 ] as const;
 export type Episode = (typeof EPISODES)[number];
 
@@ -38,6 +39,7 @@ const VARIANTS = [
   'worker-back-after-hours',
   'worker-diverging',
   'host-oom-kill',
+  'layer-collected',
 ] as const;
 
 export const FAULT_KINDS = [...CALL_FAULTS, ...EPISODES, ...VARIANTS] as const;
@@ -94,6 +96,7 @@ export function drawPlan(seed: number): Plan {
   if (forking && dice.chance(0.6)) episodes.push('daemon-crash', 'daemon-crash', 'worker-zombie');
   if (forking && dice.chance(0.6))
     episodes.push('crash-during-fork', 'crash-during-fork', 'crash-during-fork');
+  if (forking && dice.chance(0.5)) episodes.push('collection', 'collection', 'collection');
   return {
     seed,
     crowded,

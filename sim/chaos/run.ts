@@ -81,7 +81,13 @@ async function play(stage: Stage): Promise<void> {
   const live = (): string[] => facts.live().map(({ title }) => `${title} has not ended`);
   if (!(await demand('liveness', stallMs, live))) return;
   const cleanUpMs = 8 * settings.graceMs + (purges ? 3 * (settings.retentionMs + 2 * plan.skewMsMax) : 0);
-  await demand('no-leak', cleanUpMs, () => leftovers(stage, nemesis.deadForGood, purges));
+  if (!(await demand('no-leak', cleanUpMs, () => leftovers(stage, nemesis.deadForGood, purges)))) return;
+  let uncollected = ['the last collection has not ended'];
+  nemesis.curator.clearOut().then(
+    (left) => (uncollected = left),
+    (error: unknown) => verdict.threw(error),
+  );
+  await demand('no-leak', cleanUpMs, () => uncollected);
 }
 
 export async function runSeed(seed: number, withTranscript = false): Promise<SeedResult> {

@@ -4,6 +4,7 @@ import type { Court } from '../judge/court.js';
 import { Facts } from '../judge/facts.js';
 import { ForkJudge } from '../judge/forks.js';
 import { JournalJudge } from '../judge/journals.js';
+import { LayerJudge } from '../judge/layers.js';
 import { MachineJudge } from '../judge/machines.js';
 import { Pressure } from '../judge/pressure.js';
 import { RestJudge } from '../judge/rest.js';
@@ -32,6 +33,7 @@ export class Stage implements Court {
   readonly pressure: Pressure;
   readonly rests: RestJudge = new RestJudge(this);
   readonly forks: ForkJudge = new ForkJudge(this);
+  readonly layers: LayerJudge = new LayerJudge(this);
   readonly callers = new CallerJudge(this);
   readonly skewMsMax: number;
   readonly lagMsMax: number;
@@ -47,6 +49,7 @@ export class Stage implements Court {
       note: (who, text) => this.transcript.note(who, text),
       threw: (error) => this.verdict.threw(error),
     });
+    this.world.layers.observer = this.layers;
     const ledger = new MachineJudge(this);
     const store = new Store(plan.shards, STORE_BYTES, plan.pageMessages);
     store.observer = new JournalJudge(this);

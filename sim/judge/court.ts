@@ -4,6 +4,7 @@ import type { SimWorld } from '../world/world.js';
 import type { Absences } from './absences.js';
 import type { Facts } from './facts.js';
 import type { ForkJudge } from './forks.js';
+import type { LayerJudge } from './layers.js';
 import type { Pressure } from './pressure.js';
 import type { RestJudge } from './rest.js';
 import type { Transcript } from './transcript.js';
@@ -19,6 +20,7 @@ export interface Court {
   readonly pressure: Pressure;
   readonly rests: RestJudge;
   readonly forks: ForkJudge;
+  readonly layers: LayerJudge;
   readonly verdict: Verdict;
   readonly transcript: Transcript;
   readonly nowMs: number;

@@ -90,6 +90,8 @@ export class ForkJudge {
       verdict.violate('true-snapshot', `The files of step ${number} of ${parent.title} ${text}.`);
     if (capture.image) wrong('are recorded twice');
     capture.image = image;
+    // A sandbox that has changed nothing gets its own image back.
+    if (capture.holds.length === 0 && isDeepStrictEqual(image, parent.created.spec.image)) return;
     const layer = world.layers.topOf(image);
     const below = { ...image, layers: image.layers.slice(0, -1) };
     if (layer?.origin !== parent.created.id || !isDeepStrictEqual(below, parent.created.spec.image))

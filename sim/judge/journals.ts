@@ -56,6 +56,7 @@ export class JournalJudge implements StoreObserver {
       transcript.note(writer, `stores ${attempt.title} ${describe(event)}`);
       this.court.rests.stored(attempt, event, entry.atMs, event === entry.events[0]);
       this.court.forks.stored(attempt, event);
+      this.court.layers.stored(attempt, event);
       this.apply(attempt, event);
     }
     if (!attempt) return;

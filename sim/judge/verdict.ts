@@ -15,12 +15,13 @@ export const CHECKS = {
   'true-snapshot': 'A snapshot holds every step that ended before it, and none that came after it.',
   'whole-fork': 'No child of a failed fork stays alive, and no child of a whole one is given up.',
   inheritance: 'A child has the files, settings and labels of its parent.',
+  'kept-layers': 'No layer is ever missing that a name, a sandbox or a kept trajectory needs.',
   secrecy: 'No secret reaches the store or a result.',
   bounds: 'No node holds more sandboxes than it may.',
   'port-contract': 'The daemon keeps to the contracts of its ports.',
   'no-crash': 'The code throws nothing that it does not handle.',
   liveness: 'Once faults stop, every request settles and every rollout ends.',
-  'no-leak': 'In the end no sandbox, admission, blob or overdue trajectory is left.',
+  'no-leak': 'In the end no sandbox, admission, blob, needless layer or overdue trajectory is left.',
 } as const;
 export type Check = keyof typeof CHECKS;
 

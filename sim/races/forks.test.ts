@@ -190,6 +190,17 @@ await t.test('a deposed leader does not get a worker told that its children do n
   }),
 );
 
+await t.test('a stop does not wait for a long snapshot', (t) =>
+  race(t, { costs: { createMs: 60_000 } }, async (stage, worker) => {
+    const box = await worker('w1').sandbox({ name: 'r1' });
+    const code = codeOf(box.snapshot());
+    await until(stage, () => stage.machines[0].boxes.get(box.id).frozen);
+    stage.facts.permit('r1', 'stopped');
+    await box.stop();
+    t.same([await code, stage.machines[0].boxes.size], ['stopped', 0]);
+  }),
+);
+
 await t.test('a lifetime that runs out while the layer store is away is not blamed on the workload', (t) =>
   race(t, {}, async (stage, worker) => {
     const box = await worker('w1').sandbox({ name: 'r1', lifetimeMs: 20_000 });

@@ -1,5 +1,6 @@
 // Plants one bug, and prints what the seeds from 1 on find, up to the first that the expected check catches.
 // Usage: hunt.js BUG SEEDS [--all], or hunt.js BUG --scale
+import { drawPlan } from '../chaos/plan.js';
 import { runSeed } from '../chaos/run.js';
 import { runScenario } from '../scale/run.js';
 import { checkScenario } from '../scale/scenario.js';
@@ -15,6 +16,7 @@ if (seeds === '--scale') {
   finds.push(...(await runScenario(checkScenario(scenario, 'the hunt'), 1)).violations);
 }
 for (let seed = 1; seed <= Number(seeds); seed++) {
+  if (bug.showsIn && !bug.showsIn(drawPlan(seed))) continue;
   const [first] = (await runSeed(seed)).violations;
   if (first) finds.push({ seed, ...first });
   if (first?.check === bug.caughtBy && !all) break;

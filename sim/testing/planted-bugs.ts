@@ -1,5 +1,4 @@
 // Bugs that the simulator must find. Each is planted by patching a prototype, in a process of its own.
-import assert from 'node:assert/strict';
 import { takeOver } from '../../actors/cluster/takeover.js';
 import { Watch } from '../../actors/cluster/watch.js';
 import { sleep } from '../../actors/ports/world.js';
@@ -11,24 +10,15 @@ import { StepTable } from '../../actors/sandbox/step-table.js';
 import { Directory } from '../../actors/server/directory.js';
 import { Reclaimer } from '../../actors/supervisor/reclaimer.js';
 import { Supervisor } from '../../actors/supervisor/supervisor.js';
-import type { Check } from '../judge/verdict.js';
 import { SimBackend } from '../world/backend.js';
 import { Box } from '../world/box.js';
 import { SimGuest } from '../world/guest.js';
 import { StoreServer } from '../world/journal.js';
 import { Run } from '../world/run.js';
+import { patch, type PlantedBug } from './patch.js';
+import { LAYER_BUGS } from './planted-layer-bugs.js';
 
 /* eslint-disable @typescript-eslint/no-explicit-any -- the patches reach into private members */
-type Patch = (self: any, original: (...given: any[]) => any, ...given: any[]) => unknown;
-
-/** Fails if the method is gone, so that a renaming cannot leave a bug unplanted. */
-function patch(owner: { name: string; prototype: any }, method: string, replacement: Patch): void {
-  const original = owner.prototype[method];
-  assert(typeof original === 'function', `${owner.name} has no method ${method} to plant a bug in`);
-  owner.prototype[method] = function (...given: unknown[]) {
-    return replacement(this, original.bind(this), ...given);
-  };
-}
 
 /** Lets the actor see an event a moment before it is sent to the store. */
 function foldEarly(type: string): void {
@@ -52,7 +42,7 @@ function wrapAppend(wrap: (journal: any, key: string, data: Uint8Array, expected
   });
 }
 
-export const PLANTED_BUGS: Record<string, { caughtBy: Check; plant(): void }> = {
+export const PLANTED_BUGS: Record<string, PlantedBug> = {
   'a reply before its append': { caughtBy: 'journal-first', plant: () => foldEarly('step-finished') },
   'a step run before its append': { caughtBy: 'journal-first', plant: () => foldEarly('step-accepted') },
   'a result forgotten before its append': {
@@ -233,4 +223,5 @@ export const PLANTED_BUGS: Record<string, { caughtBy: Check; plant(): void }> = 
     caughtBy: 'no-leak',
     plant: () => patch(SimBackend, 'list', async () => []),
   },
+  ...LAYER_BUGS,
 };

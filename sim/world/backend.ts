@@ -1,6 +1,7 @@
 import type { Backend, DiskUse, Guest, Placement } from '../../actors/ports/backend.js';
 import { failure } from '../../actors/protocol/errors.js';
 import type { Reclaimable } from '../../actors/protocol/events.js';
+import { stackOf } from '../../actors/protocol/images.js';
 import type { Use } from '../../actors/protocol/info.js';
 import type { ResolvedImage } from '../../actors/protocol/options.js';
 import { Box } from './box.js';
@@ -15,14 +16,12 @@ import type { SimProcess } from './process.js';
 export class SimBackend implements Backend {
   readonly kind = 'container';
   private readonly busy = new Set<string>();
-  private readonly images: SimImages;
 
   constructor(
     private readonly machine: Machine,
     private readonly process: SimProcess,
-  ) {
-    this.images = new SimImages(machine.world, process);
-  }
+    private readonly images = new SimImages(machine.world, process),
+  ) {}
 
   resolve(image: string, layers: readonly string[]): Promise<ResolvedImage> {
     this.process.tripwire?.('admission');
@@ -37,7 +36,8 @@ export class SimBackend implements Backend {
     const box = new Box(machine, id, incarnation, spec);
     machine.boxes.set(id, box);
     ledger.created(box);
-    const unreadable = spec.image.layers.length > 1 && !(world.layers.up && world.layers.holds(spec.image));
+    const unreadable =
+      spec.image.layers.length > 1 && !(world.layers.up && world.layers.has(spec.image.layers));
     const fails = world.strikes('backend-failure') || unreadable;
     const queueMs = machine.queueCreation();
     const startMs = world.delayMs(world.costs.createMs);
@@ -94,27 +94,43 @@ export class SimBackend implements Backend {
   }
 
   /** The daemon thaws the sandbox, so a crash in between leaves it frozen. */
-  async snapshot(id: string, image: ResolvedImage): Promise<ResolvedImage> {
+  async snapshot(id: string, image: ResolvedImage, signal?: AbortSignal): Promise<ResolvedImage> {
     const { world, boxes, ledger } = this.machine;
     const box = boxes.get(id);
     if (box) ledger.asked(box, 'snapshot');
     this.process.tripwire?.('capture');
     const slowMs = world.strikes('rest-call-slow') ? world.lateMs() : 0;
-    const packing = await this.call(id, world.delayMs(world.costs.guestHopMs), () => {
-      if (!box?.alive) throw failure('lost', 'The sandbox is gone.');
-      box.freeze(true);
-      return box;
-    });
-    const layer = await this.call(id, world.delayMs(world.costs.createMs) + slowMs, () => {
-      if (!packing.alive) throw failure('lost', 'The sandbox is gone.');
-      const packed = packing.pack();
-      packing.thaw();
+    const hop = <T>(act: (box: Box) => T): Promise<T> =>
+      this.call(id, world.delayMs(world.costs.guestHopMs), () => {
+        if (!box?.alive) throw failure('lost', 'The sandbox is gone.');
+        return act(box);
+      });
+    const meanwhile = <T>(work: Promise<T>): Promise<T> => {
+      this.busy.add(id);
+      return work.finally(() => this.busy.delete(id));
+    };
+    await hop((box) => box.freeze(true));
+    await meanwhile(this.pause(world.delayMs(world.costs.createMs) + slowMs, signal));
+    const layer = await hop((box) => {
+      const packed = box.pack();
+      box.thaw();
+      if (signal?.aborted) throw failure('unavailable', 'The snapshot was given up.');
       if (world.strikes('backend-failure')) throw new Error('The packer was killed.');
       return packed;
     });
-    this.busy.add(id);
-    const digest = await this.images.call((store) => store.add(layer)).finally(() => this.busy.delete(id));
-    return { ...image, layers: [...image.layers, digest] };
+    if (layer.highWater === 0) return image;
+    return { ...image, layers: [...image.layers, await meanwhile(this.images.add(layer))] };
+  }
+
+  private pause(forMs: number, signal?: AbortSignal): Promise<void> {
+    return new Promise((resolve) => {
+      const end = (): void => {
+        signal?.removeEventListener('abort', end);
+        resolve();
+      };
+      this.process.enter(signal?.aborted ? 0 : forMs, end);
+      signal?.addEventListener('abort', end);
+    });
   }
 
   async measureDisk(ids: readonly string[]): Promise<(DiskUse | null)[]> {
@@ -145,7 +161,7 @@ export class SimBackend implements Backend {
       parts.push(found);
     }
     const { env, user, workdir } = parts[0]!;
-    return { layers: parts.flatMap(({ layers }) => layers), env, user, workdir };
+    return { layers: stackOf(parts.map(({ layers }) => layers)), env, user, workdir };
   }
 
   /** It takes effect halfway, so a crash or a failure may leave it done or not. */

@@ -52,6 +52,7 @@ export class Cluster {
     const process = new SimProcess(world.scheduler, machine, world.costs.daemonBusyMs);
     const daemon: Daemon = { process, node: null };
     this.daemons.set(machine, daemon);
+    const images = new SimImages(world, process);
     const ports = {
       ...this.server.connect(process),
       clock: process,
@@ -60,8 +61,8 @@ export class Cluster {
       reached: world.paths.add.bind(world.paths),
       bus: this.broker.connect(process, NODE_INBOX_PREFIX),
       catalog: machine.catalog,
-      backends: [new SimBackend(machine, process)],
-      images: new SimImages(world, process),
+      backends: [new SimBackend(machine, process, images)],
+      images,
       host: machine,
       fatal: (error: Error): void => {
         if (!process.alive) return;

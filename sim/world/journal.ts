@@ -43,7 +43,7 @@ export class StoreServer {
           ),
         read: (key, sequence) => read('read', () => visible(store.read(key, sequence))),
         scan: (shard, sequence) => read('scan', () => visible(this.scan(shard, sequence))),
-        end: (shard) => read('read', () => store.end(shard)),
+        end: (shard) => read('read', () => store.end(shard, site.horizons?.[shard])),
         purge: (key, sequence) => write('purge', key, () => store.purge(key, sequence)),
         nodes: () => read('poll', () => store.nodes()),
         used: () => read('poll', () => store.used()),

@@ -114,9 +114,10 @@ export class Store {
     return page;
   }
 
-  end(shard: number): number {
+  /** `horizon` is the stream's length as far as the reader's server knows. */
+  end(shard: number, horizon = Infinity): number {
     const stream = this.streams[shard]!;
-    let end = stream.length;
+    let end = Math.min(horizon, stream.length);
     while (end > 0 && this.messages.key.get(stream.get(end - 1)) === NONE) end--;
     return end;
   }
