@@ -35,10 +35,14 @@ export class JournalNeeds {
   readonly ids = new Set<string>();
   private readonly cursors = new Map<number, number>();
 
-  constructor(private readonly context: Context) {}
+  constructor(
+    private readonly context: Context,
+    private readonly ruleOutStaleReads: () => Promise<void>,
+  ) {}
 
   /** Reads all that was stored before this call, or throws. The index is no help: it has only latest attempts. */
   async catchUp(): Promise<void> {
+    await this.ruleOutStaleReads();
     for (let shard = 0; shard < this.context.journal.shardCount; shard++) await this.read(shard);
   }
 

@@ -20,6 +20,8 @@ export interface CollectOptions {
   readonly dryRun: boolean;
   /** Other clusters that no longer use the store. */
   readonly forget: readonly string[];
+  /** Once it has resolved, reads of the journal see all that was stored before the call. */
+  readonly ruleOutStaleReads: () => Promise<void>;
 }
 
 async function allRecords({ images }: Context): Promise<NamedImage[]> {
@@ -90,12 +92,12 @@ async function sweep(context: Context, needs: JournalNeeds, suspects: Items): Pr
 
 export async function collect(
   context: Context,
-  { dryRun, forget }: CollectOptions,
+  { dryRun, forget, ruleOutStaleReads }: CollectOptions,
 ): Promise<CollectionReport> {
   const { sweeper } = context.images;
   if (!dryRun) for (const cluster of forget) await sweeper.forget(cluster);
   const stored = await sweeper.layers();
-  const needs = new JournalNeeds(context);
+  const needs = new JournalNeeds(context, ruleOutStaleReads);
   let survey = await takeSurvey(context, needs, dryRun ? forget : []);
   const names = needlessRecords(survey).map(({ name }) => name);
   let garbage: Items = {

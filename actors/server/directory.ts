@@ -106,10 +106,10 @@ export class Directory {
   }
 
   /**
-   * For before a final refusal that blames the caller. A NATS server that is cut off answers reads for some seconds
-   * but takes no write, so read again after one.
+   * For before a final refusal that blames the caller, or a removal. A NATS server that is cut off answers reads for
+   * some seconds but takes no write, so read again after one.
    */
-  private async ruleOutStaleReads(): Promise<void> {
+  async ruleOutStaleReads(): Promise<void> {
     if (await within(this.context.clock, LINGER_MS, this.supervisor.membership.record(null))) return;
     throw failure('unavailable', 'The node cannot write to its journal. Try again.');
   }

@@ -98,9 +98,17 @@ const prefetch: Handler<'image-prefetch'> = ({ context: { images }, jobs }, proj
     return { readBytes: await images.prefetch([...new Set(layers)]) };
   });
 
-const gc: Handler<'image-gc'> = ({ context, jobs }, project, { dryRun, forget, requestId, waitMs }) =>
+const gc: Handler<'image-gc'> = (
+  { context, directory, jobs },
+  project,
+  { dryRun, forget, requestId, waitMs },
+) =>
   jobs.follow(`gc ${project} ${requestId}`, waitMs ?? DEFAULT_WAIT_MS, () =>
-    collect(context, { dryRun: dryRun ?? false, forget: forget ?? [] }),
+    collect(context, {
+      dryRun: dryRun ?? false,
+      forget: forget ?? [],
+      ruleOutStaleReads: () => directory.ruleOutStaleReads(),
+    }),
   );
 
 export const IMAGE_HANDLERS = {

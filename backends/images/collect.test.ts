@@ -7,8 +7,10 @@ import t from 'tap';
 import { collect } from '../../actors/cluster/collect.js';
 import { ABANDONED_MS } from '../../actors/ports/images.js';
 import { encode, sha256 } from '../../actors/protocol/codec.js';
+import { failure } from '../../actors/protocol/errors.js';
 import { SCRATCH_IMAGE, contentName } from '../../actors/protocol/images.js';
 import { memoryContext } from '../../actors/testing/memory.js';
+import { holdToName } from './holds.js';
 import { layerPath, recordPath } from './layout.js';
 import { openImages } from './port.js';
 import { addLayer } from './store.js';
@@ -60,7 +62,7 @@ async function world() {
         journal: slowed(journal),
         images: { ...slowed(images), sweeper: slowed(images.sweeper) },
       };
-      return collect({ ...context, ...ports } as never, { dryRun, forget });
+      return collect({ ...context, ...ports } as never, { dryRun, forget, ruleOutStaleReads: before });
     },
   };
 }
@@ -271,4 +273,21 @@ await t.test('pages give every image once, also on another node', async (t) => {
   while (pages.at(-1).next) pages.push(await w.images.list(pages.at(-1).next));
   t.same(pages.flatMap(({ images }) => images.map(({ name }) => name)).sort(), names.sort());
   await t.rejects(w.images.list('nonsense'), { code: 'invalid' });
+});
+
+await t.test('a name whose write was given up on keeps its layers, since it may still land', async (t) => {
+  const w = await world();
+  for (const [text, code] of [
+    ['in doubt', 'unavailable'],
+    ['refused', 'invalid'],
+  ] as const) {
+    const items = { layers: [await w.add(text)], names: [] };
+    await t.rejects(
+      holdToName(w.store, items, () => Promise.reject(failure(code, text))),
+      { code },
+    );
+  }
+  while ((await w.holds()).length > 1) await new Promise(setImmediate);
+  await w.gc();
+  t.same(['in doubt', 'refused'].filter(w.has), ['in doubt']);
 });

@@ -6,8 +6,15 @@ import { PLANTED_BUGS } from '../testing/planted-bugs.js';
 /** Any change to the actors shifts what a seed does, so the search may go far beyond the usual few seeds. */
 const SEEDS_MAX = 1000;
 
-for (const [name, { caughtBy }] of Object.entries(PLANTED_BUGS)) {
+const PLANT = new URL('../testing/plant.js', import.meta.url);
+const withBug = (name: string) => ({ NODE_OPTIONS: `--import ${PLANT.href}`, PLANTED_BUG: name });
+
+for (const [name, { caughtBy, scripts }] of Object.entries(PLANTED_BUGS)) {
   await t.test(`${name}: caught by ${caughtBy}`, async (t) => {
+    if (scripts) {
+      const ran = await runNode(scripts, [], withBug(name));
+      return void t.match(ran, { code: 1, stdout: `"check": "${caughtBy}"` });
+    }
     const { code, stdout, stderr } = await runNode('sim/testing/hunt.js', [name, String(SEEDS_MAX)]);
     t.equal(code, 0, stderr);
     const found = JSON.parse(stdout).at(-1);
@@ -20,8 +27,7 @@ await t.test('every check has a bug that it catches', async (t) => {
 });
 
 await t.test('a failing campaign shows a transcript, and a command that fails in the same way', async (t) => {
-  const plant = new URL('../testing/plant.js', import.meta.url);
-  const env = { NODE_OPTIONS: `--import ${plant.href}`, PLANTED_BUG: 'a step run before its append' };
+  const env = withBug('a step run before its append');
   const campaign = await runNode('scripts/cli/main.js', ['sim', '--seeds', '10', '--jobs', '1'], env);
   t.match(campaign, { code: 1, stdout: / s +n\d +box r\d#\d begins step \d+/ });
 

@@ -13,6 +13,8 @@ export class LayerJudge implements LayerObserver {
   constructor(private readonly court: Court) {}
 
   stored(attempt: Attempt, event: SandboxEvent): void {
+    if (event.type === 'step-finished' && event.error?.code === 'layer-unreadable')
+      this.court.verdict.violate('kept-layers', `Step ${event.number} of ${attempt.title} has lost a layer.`);
     if (event.type !== 'created' && event.type !== 'captured') return;
     const image = event.type === 'created' ? event.spec.image : event.image;
     this.uses.push({ attempt, image, given: event.type === 'captured' });

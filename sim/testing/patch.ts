@@ -6,6 +6,8 @@ export interface PlantedBug {
   readonly caughtBy: Check;
   /** The hunt skips seeds whose plans cannot show it. */
   readonly showsIn?: (plan: Plan) => boolean;
+  /** For a race that takes a campaign long to meet: the scripts that its test runs instead. */
+  readonly scripts?: string;
   plant(): void;
 }
 

@@ -72,11 +72,13 @@ export const LAYER_BUGS: Record<string, PlantedBug> = {
   'a collection ignores holds': {
     caughtBy: 'kept-layers',
     showsIn: collecting,
+    scripts: 'sim/races/collection.test.js',
     plant: () => patch(LayerStore, 'held', () => ({ layers: [], names: [] })),
   },
   'a hold lifts no condemnation': {
     caughtBy: 'kept-layers',
     showsIn: collecting,
+    scripts: 'sim/races/collection.test.js',
     plant: () => patch(LayerStore, 'reprieve', () => {}),
   },
   'holds are never released': {

@@ -16,6 +16,7 @@ import type { SimWorld } from './world.js';
 
 export interface Daemon {
   readonly process: SimProcess;
+  readonly images: SimImages;
   /** Null until it answers requests. */
   node: RunningNode | null;
 }
@@ -50,9 +51,9 @@ export class Cluster {
   startDaemon(machine: Machine): Daemon {
     const { world } = this;
     const process = new SimProcess(world.scheduler, machine, world.costs.daemonBusyMs);
-    const daemon: Daemon = { process, node: null };
-    this.daemons.set(machine, daemon);
     const images = new SimImages(world, process);
+    const daemon: Daemon = { process, images, node: null };
+    this.daemons.set(machine, daemon);
     const ports = {
       ...this.server.connect(process),
       clock: process,
