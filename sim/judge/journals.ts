@@ -214,7 +214,8 @@ export class JournalJudge implements StoreObserver {
   private end(attempt: Attempt, ended: Ended): void {
     attempt.ended = ended;
     const { reason, error } = ended;
-    const ours = reason === 'lost' || reason === 'evicted' || reason === 'failed';
+    const ours =
+      reason === 'lost' || reason === 'failed' || (reason === 'evicted' && error.code !== 'disk-full');
     if (ours !== (error.blame === 'platform')) {
       this.court.verdict.violate('blame', `${attempt.title} is ${reason}, with blame ${error.blame}.`);
     }

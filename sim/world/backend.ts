@@ -134,9 +134,11 @@ export class SimBackend implements Backend {
   }
 
   async measureDisk(ids: readonly string[]): Promise<(DiskUse | null)[]> {
-    return ids.map((id) =>
-      this.machine.boxes.has(id) ? { sizeMb: 0, inodes: 0, quietMs: 0, damaged: false } : null,
-    );
+    const { boxes, written, world } = this.machine;
+    return ids.map((id) => {
+      const { sizeMb = 0, atMs = 0 } = written.get(id) ?? {};
+      return boxes.has(id) ? { sizeMb, inodes: 0, quietMs: world.nowMs - atMs, damaged: false } : null;
+    });
   }
 
   measure(ids: readonly string[]): Promise<(Use | null)[]> {

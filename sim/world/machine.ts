@@ -15,10 +15,14 @@ export interface Hardware {
   readonly sandboxMemoryMb: number;
 }
 
+export const DISK_MB = 1_000_000;
+
 /** A node's computer: all that outlives its daemon. */
 export class Machine extends Site implements Host {
   readonly boxes = new Map<string, Box>();
   readonly memory: Memory;
+  /** What scripts have made sandboxes write, by id. It is free again once the sandbox is destroyed. */
+  readonly written = new Map<string, { readonly sizeMb: number; readonly atMs: number }>();
   catalog = new SimCatalog();
   boots = 1;
   private creatingUntilMs = 0;
@@ -34,7 +38,9 @@ export class Machine extends Site implements Host {
   }
 
   disk(): DiskMeasure {
-    return { totalMb: 1_000_000, freeMb: 1_000_000, inodesTotal: 0, inodesFree: 0, exhaustions: 0 };
+    let freeMb = DISK_MB;
+    for (const [id, { sizeMb }] of this.written) if (this.boxes.has(id)) freeMb -= sizeMb;
+    return { totalMb: DISK_MB, freeMb, inodesTotal: 0, inodesFree: 0, exhaustions: 0 };
   }
 
   measure(): HostMeasure {
