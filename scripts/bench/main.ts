@@ -6,6 +6,8 @@ import { messageOf } from '../../actors/protocol/errors.js';
 import { print, printJson, say } from '../cli/print.js';
 import { duration, memory, whole } from '../cli/values.js';
 import { mainOnTemporaryNode, type TemporaryNode } from '../node/temporary-node.js';
+import { measureFirstCommand, type ColdSizes } from './images/first-command.js';
+import { measureFork, type ForkSizes } from './images/fork.js';
 import { measureWorkspaces, type WorkspaceSizes } from './images/workspaces.js';
 import { measureCpuClasses } from './overcommit/cpu-classes.js';
 import { gatherCrowd, measureDensity, type Crowd } from './overcommit/density.js';
@@ -17,13 +19,23 @@ import type { Sizes } from './samples.js';
 import { measureSpeed } from './speed.js';
 
 /** In the order in which they run. */
-const PARTS = ['speed', 'cpu', 'pause', 'squeeze', 'density', 'recovery', 'workspaces'] as const;
+const PARTS = [
+  'speed',
+  'cpu',
+  'pause',
+  'squeeze',
+  'density',
+  'recovery',
+  'cold',
+  'workspaces',
+  'fork',
+] as const;
 type Part = (typeof PARTS)[number];
 
 /** Podman has 2,048 locks, one for each container. */
 const BURST_MAX = 2000;
 
-interface Options extends Sizes, PauseSizes, SqueezeSizes, WorkspaceSizes {
+interface Options extends Sizes, PauseSizes, SqueezeSizes, ColdSizes, WorkspaceSizes, ForkSizes {
   readonly only?: readonly Part[];
   readonly json?: boolean;
   readonly containers: number;
@@ -61,15 +73,18 @@ const { only = PARTS, json, ...sizes } = new Command('npm run bench --')
   .option('--containers <count>', 'containers alive at once', whole(2, 20_000), 3200)
   .option('--idle <duration>', 'how long the idle daemon is watched (default: 10s)', duration)
   .option('--steps <count>', 'steps of each before the daemon is killed', whole(1, 10_000), 100)
-  .optionsGroup('cold and workspaces:')
+  .optionsGroup('cold, workspaces and fork:')
   .option('--bandwidth <count>', 'of the store, the registry and the archives, in MiB a second', whole(1, 100_000), 120)
   .option('--latency <duration>', 'added to each request to them, as in 1ms', duration, 1)
+  .option('--image-size <size>', 'of the cold image, base included, as in 2048MiB', memory, 2048)
   .option('--workspaces <count>', 'workspaces in the burst, with three sandboxes each', whole(1, 500), 30)
   .option('--workspace-size <size>', 'of each, as in 128MiB', memory, 128)
+  .option('--fork-children <count>', 'sandboxes in each group', whole(1, 256), 16)
+  .option('--fork-rounds <count>', 'groups of each kind that are timed', whole(1, 1000), 11)
   .parse()
   .opts<Options>();
 
-const withPodman = only.find((part) => part === 'speed');
+const withPodman = only.find((part) => part === 'speed' || part === 'cold');
 const podman = withPodman ? spawnSync('podman', ['--version'], { encoding: 'utf8' }) : null;
 if (podman && podman.status !== 0) {
   say(
@@ -99,7 +114,9 @@ async function reportOf(part: Exclude<Part, 'speed'>, node: TemporaryNode): Prom
   if (part === 'cpu') return measureCpuClasses(node, sizes.cpuRuns);
   if (part === 'pause') return measurePause(node, sizes);
   if (part === 'squeeze') return measureSqueeze(node, sizes);
+  if (part === 'cold') return withoutNode(node, () => measureFirstCommand(node, sizes));
   if (part === 'workspaces') return withoutNode(node, () => measureWorkspaces(node, sizes));
+  if (part === 'fork') return withoutNode(node, () => measureFork(node, sizes));
   const gathered = await (crowd ??= gatherCrowd(node, sizes.containers));
   if (part === 'density') return measureDensity(node, gathered, sizes.idle ?? 10_000);
   return measureRecovery(node, gathered.boxes, sizes.steps);

@@ -4,21 +4,15 @@ import { createHash } from 'node:crypto';
 import { once } from 'node:events';
 import { createReadStream } from 'node:fs';
 import { copyFile, link, mkdir, readdir, realpath, writeFile } from 'node:fs/promises';
-import { createRequire } from 'node:module';
 import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
 import { unlessMissing } from '../../host/tools.js';
 
 export const BUCKET = 'store';
 /** s3rver's fixed key, which is also its secret. */
 export const ACCESS_KEY = 'S3RVER';
 
-const PROGRAM = `
-const [, library, directory, name] = process.argv;
-process.stdin.on('end', () => process.exit()).resume();
-const options = { address: '127.0.0.1', port: 0, silent: true, vhostBuckets: false };
-new (require(library))({ ...options, directory, configureBuckets: [{ name }] })
-  .run()
-  .then(({ port }) => console.log(String(port)));`;
+const PROGRAM = fileURLToPath(new URL('s3-process.js', import.meta.url));
 
 export interface S3Server {
   readonly port: number;
@@ -41,16 +35,11 @@ async function place(file: string, key: string, isLayer: boolean): Promise<void>
 
 export async function startS3(folder: string): Promise<S3Server> {
   await mkdir(folder, { recursive: true });
-  const library = createRequire(import.meta.url).resolve('s3rver');
   // It signs the pages of a long listing with DES.
-  const child = spawn(
-    process.execPath,
-    ['--openssl-legacy-provider', '-e', PROGRAM, library, folder, BUCKET],
-    {
-      stdio: ['pipe', 'pipe', 'ignore'],
-      env: {},
-    },
-  );
+  const child = spawn(process.execPath, ['--openssl-legacy-provider', PROGRAM, folder, BUCKET], {
+    stdio: ['pipe', 'pipe', 'ignore'],
+    env: {},
+  });
   const ended = once(child, 'exit');
   const port = await new Promise<number>((resolve, reject) => {
     child.stdout.once('data', (line) => resolve(Number(String(line))));

@@ -1,6 +1,7 @@
 // A TCP proxy on loopback that stands for the network between a node and its store.
 import { once } from 'node:events';
 import { type AddressInfo, type Socket, connect, createServer } from 'node:net';
+import { Transform } from 'node:stream';
 import { setTimeout as delay } from 'node:timers/promises';
 
 /** Timers are coarse, so the line may make up for this much lost time. */
@@ -11,7 +12,7 @@ const REFUSAL = 'HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\nConnection: clos
 export interface ThrottleOptions {
   /** Of the server, on 127.0.0.1. */
   readonly port: number;
-  /** From the server, over all connections together. Uploads are not throttled. */
+  /** In each direction, over all connections together. */
   readonly bytesPerSecond?: number;
   /** Added to each answer. */
   readonly latencyMs?: number;
@@ -31,30 +32,37 @@ export interface Throttle {
   stop(): Promise<void>;
 }
 
+/** One direction of the line. Its function resolves once that many more bytes have had their time. */
+function pacer(bytesPerSecond: number): (bytes: number) => Promise<void> {
+  let freeAtMs = 0;
+  return async (bytes) => {
+    const now = performance.now();
+    freeAtMs = Math.max(freeAtMs, now - SLACK_MS) + (1000 * bytes) / bytesPerSecond;
+    if (freeAtMs - now >= 1) await delay(freeAtMs - now);
+  };
+}
+
 export async function startThrottle(options: ThrottleOptions): Promise<Throttle> {
   const { port, bytesPerSecond = Infinity, latencyMs = 0 } = options;
   const clients = new Set<Socket>();
   const waiting: (() => void)[] = [];
   let state: LineState = 'up';
-  let freeAtMs = 0;
-
-  async function pace(bytes: number): Promise<void> {
-    const now = performance.now();
-    freeAtMs = Math.max(freeAtMs, now - SLACK_MS) + (1000 * bytes) / bytesPerSecond;
-    if (freeAtMs - now >= 1) await delay(freeAtMs - now);
-  }
+  const [paceDown, paceUp] = [pacer(bytesPerSecond), pacer(bytesPerSecond)];
 
   async function carry(client: Socket): Promise<void> {
     const upstream = connect({ port, host: '127.0.0.1', noDelay: true });
     let asked = false;
     client.on('data', () => (asked = true)).on('close', () => upstream.destroy());
-    client.pipe(upstream);
+    const uploads = new Transform({
+      transform: (chunk: Buffer, _, pass) => void paceUp(chunk.length).then(() => pass(null, chunk)),
+    });
+    client.pipe(uploads).pipe(upstream);
     for await (const chunk of upstream as AsyncIterable<Buffer>) {
       if (asked) throttle.requests++;
       if (asked && throttle.latencyMs > 0) await delay(throttle.latencyMs);
       asked = false;
       while (state === 'hung') await new Promise<void>((resume) => waiting.push(resume));
-      await pace(chunk.length);
+      await paceDown(chunk.length);
       if (client.destroyed) return;
       throttle.sentBytes += chunk.length;
       await new Promise((written) => client.write(chunk, written));

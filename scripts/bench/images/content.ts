@@ -63,7 +63,9 @@ export async function writePackages(
     const files: File[] = [];
     for (const source of corpus[drawn(place) % corpus.length] ?? []) {
       if (writtenBytes >= sizeBytes) break;
-      const path = join(place, `${files.length}-${basename(source.path).replace(/[^\w.-]/g, '_')}`);
+      // The number keeps the files in the order that they have in the base.
+      const number = String(files.length).padStart(4, '0');
+      const path = join(place, `${number}-${basename(source.path).replace(/[^\w.-]/g, '_')}`);
       await copyFile(source.path, join(root, path));
       await appendFile(join(root, path), path);
       files.push({ path, sizeBytes: source.sizeBytes + path.length });

@@ -1,20 +1,21 @@
 // A group is forked from a sandbox with fresh changes, beside a group that is created from the plain image.
-import type { Sandbox } from '../../../sdk/index.js';
+import type { Client, Sandbox } from '../../../sdk/index.js';
 import type { TemporaryNode } from '../../node/temporary-node.js';
 import { figure, type Report } from '../overcommit/figures.js';
 import { outputOf } from '../overcommit/holder.js';
 import { latencyOf } from '../samples.js';
+import { heldFolder, heldNode, newOrigin, nodeOnRemoteStore, type LinkSizes } from './remote.js';
 
 const WARM_UPS = 2;
 const FILES = 200;
 const FILE_BYTES = 50_000;
 /** Random, so that no round finds its layer in the store. */
 const CHANGE = `mkdir /work && cd /work && head -c ${FILES * FILE_BYTES} /dev/urandom | split -b ${FILE_BYTES}`;
-const CHECKSUM = 'cat /work/* | sha256sum';
+const CHECKSUM = 'cat /work/* | cksum';
 
-export interface ForkSizes {
-  readonly children: number;
-  readonly rounds: number;
+export interface ForkSizes extends LinkSizes {
+  readonly forkChildren: number;
+  readonly forkRounds: number;
 }
 
 async function timed<T>(samplesMs: number[], work: () => Promise<T>): Promise<T> {
@@ -27,41 +28,53 @@ async function timed<T>(samplesMs: number[], work: () => Promise<T>): Promise<T>
 const stopAll = (boxes: readonly Sandbox[]): Promise<unknown> => Promise.all(boxes.map((box) => box.stop()));
 const median = (samplesMs: readonly number[]): number => latencyOf(samplesMs.slice(WARM_UPS)).p50Ms;
 
-export async function measureFork(
-  node: TemporaryNode,
-  { children, rounds }: ForkSizes = { children: 16, rounds: 15 },
-): Promise<Report> {
-  const client = await node.renew({});
-  const changed = async (): Promise<Sandbox> => {
-    const box = await client.sandbox();
-    outputOf(await box.exec(CHANGE));
-    return box;
-  };
-  const [plainMs, forkMs, snapshotMs]: [number[], number[], number[]] = [[], [], []];
+async function measureOn(client: Client, { forkChildren: children, forkRounds }: ForkSizes) {
+  const [plainMs, forkMs, readMs]: [number[], number[], number[]] = [[], [], []];
+  const plain = (): Promise<Sandbox[]> =>
+    Promise.all(Array.from({ length: children }, () => client.sandbox()));
+  const checksumOf = async (box: Sandbox): Promise<string> => outputOf(await box.exec(CHECKSUM));
   let intact = 0;
   // The two take turns, so that a change in the machine's load meets both.
-  for (let round = 0; round < WARM_UPS + rounds; round++) {
-    const plain = (): Promise<Sandbox[]> =>
-      Promise.all(Array.from({ length: children }, () => client.sandbox()));
+  for (let round = 0; round < WARM_UPS + forkRounds; round++) {
     await stopAll(await timed(plainMs, plain));
 
-    const parent = await changed();
+    const parent = await client.sandbox();
+    outputOf(await parent.exec(CHANGE));
     const group = await timed(forkMs, () => parent.fork(children));
-    const checksum = outputOf(await parent.exec(CHECKSUM));
-    for (const child of round < WARM_UPS ? [] : group) {
-      if (outputOf(await child.exec(CHECKSUM)) === checksum) intact++;
-    }
+    const checksums = await timed(readMs, () => Promise.all(group.map(checksumOf)));
+    const expected = await checksumOf(parent);
+    if (round >= WARM_UPS) intact += checksums.filter((checksum) => checksum === expected).length;
     await stopAll([parent, ...group]);
-
-    const other = await changed();
-    await timed(snapshotMs, () => other.snapshot());
-    await other.stop();
   }
+  return { plainMs: median(plainMs), forkMs: median(forkMs), readMs: median(readMs), intact };
+}
+
+export async function measureFork(node: TemporaryNode, sizes: ForkSizes): Promise<Report> {
+  const { forkChildren: children, forkRounds, bandwidth, latency } = sizes;
+  // The snapshots must not stay behind in the checkout's store.
+  const origin = await newOrigin(node);
+  const remote = await nodeOnRemoteStore(node, origin, await heldFolder(node, 'remote'), sizes);
+  const shared = await measureOn(remote.client, sizes);
+  await remote.stop();
+  const local = await measureOn(await (await heldNode(node, origin, node.folder)).up({}), sizes);
+
+  const [forkTitle, readTitle] = [
+    `  fork(${children}) with 10 MB of changes`,
+    '  then all read those changes',
+  ];
   return {
-    plain: figure(`${children} plain creations at once, median`, median(plainMs), 'ms'),
-    fork: figure(`fork(${children}) with 10 MB of changes, median`, median(forkMs), 'ms'),
-    ratio: figure('  times as long', median(forkMs) / median(plainMs), '', ['at most', 2]),
-    snapshot: figure('a snapshot of such changes alone, median', median(snapshotMs), 'ms'),
-    intact: figure("children with their parent's files", intact, '', ['exactly', children * rounds]),
+    bandwidth: figure(`bandwidth, with ${latency} ms of latency`, bandwidth, 'MiB/s'),
+    plain: figure(`remote store: ${children} plain creations`, shared.plainMs, 'ms'),
+    fork: figure(forkTitle, shared.forkMs, 'ms'),
+    ratio: figure('  times as long', shared.forkMs / shared.plainMs, 'x', ['at most', 2]),
+    read: figure(readTitle, shared.readMs, 'ms'),
+    localPlain: figure(`local store: ${children} plain creations`, local.plainMs, 'ms'),
+    localFork: figure(forkTitle, local.forkMs, 'ms'),
+    localRatio: figure('  times as long', local.forkMs / local.plainMs, 'x', ['at most', 2]),
+    localRead: figure(readTitle, local.readMs, 'ms'),
+    intact: figure("children with their parent's files", shared.intact + local.intact, '', [
+      'exactly',
+      2 * children * forkRounds,
+    ]),
   };
 }

@@ -78,6 +78,14 @@ export async function storedBytes(store: string, image: string): Promise<number>
   return stats.reduce((sum, { size }) => sum + size, 0);
 }
 
+/** A second node, not yet up, with its home in `folder`. */
+export function heldNode(node: TemporaryNode, store: string, folder: string): Promise<TemporaryNode> {
+  return node.hold(
+    async () => new TemporaryNode(store, folder),
+    (made) => made.remove(),
+  );
+}
+
 /** A new node that sees `origin` through rclone. Its home and rclone's cache are in `folder`. */
 export async function nodeOnRemoteStore(
   node: TemporaryNode,
@@ -95,10 +103,7 @@ export async function nodeOnRemoteStore(
   const link = await linkTo(node, server.port, sizes);
   const store = join(folder, 'store');
   await node.hold(() => mountRclone(store, link.port), stop);
-  const remote = await node.hold(
-    async () => new TemporaryNode(store, folder),
-    (made) => made.remove(),
-  );
+  const remote = await heldNode(node, store, folder);
   return { client: await remote.up({}), link, stop: () => remote.clear() };
 }
 
