@@ -4,6 +4,7 @@ import { failure, hasCode } from '../../actors/protocol/errors.js';
 import type { ResolvedImage } from '../../actors/protocol/options.js';
 import { unlessMissing } from '../host/tools.js';
 import { PromptAnswers } from '../images/prompt-answers.js';
+import { withSecondLook } from '../images/second-look.js';
 import { isShared, readdir } from '../images/store-fs.js';
 import { resolveImage } from '../images/store.js';
 
@@ -13,16 +14,21 @@ export function resolverOf(
   const answers = new PromptAnswers<ResolvedImage>(store);
 
   async function look(image: string, layers: readonly string[]): Promise<ResolvedImage> {
-    try {
-      return await resolveImage(store, image, layers);
-    } catch (error) {
-      if (!hasCode(error, 'not-found') || (await unlessMissing(readdir(join(store, 'images'))))) throw error;
-      // A node does not start without "base", so this is no mistake of the caller's.
-      throw failure(
-        'unavailable',
-        `The layer store ${store} is empty. Mount it, or run "rollbox up" to build "base".`,
-      );
-    }
+    let missing: unknown;
+    const found = await withSecondLook(store, () =>
+      resolveImage(store, image, layers).catch((error: unknown) => {
+        if (!hasCode(error, 'not-found')) throw error;
+        missing = error;
+        return null;
+      }),
+    );
+    if (found) return found;
+    if (await unlessMissing(readdir(join(store, 'images')))) throw missing;
+    // A node does not start without "base", so this is no mistake of the caller's.
+    throw failure(
+      'unavailable',
+      `The layer store ${store} is empty. Mount it, or run "rollbox up" to build "base".`,
+    );
   }
 
   return async (image, layers) =>

@@ -9,10 +9,11 @@ import { attachedLoops } from '../host/layer-mounts.js';
 import { packFolder } from '../images/pack.js';
 import { localCopyPath } from '../images/prefetch.js';
 import { addLayer, layerPath, saveImage } from '../images/store.js';
+import { MOUNT_FLAGS } from '../images/testing/rclone-mount.js';
 import { RemoteStore } from '../images/testing/remote-store.js';
 import { backendFolder } from './folders.js';
 import { ownStore } from './testing/own-store.js';
-import { TestBackend, TestSandbox, placementOf, until } from './testing/test-backend.js';
+import { CHECKOUT, TestBackend, TestSandbox, placementOf, until } from './testing/test-backend.js';
 
 const MIB = 2 ** 20;
 const FILES = { a: 1, b: 1, c: 1, large: 24 };
@@ -20,7 +21,8 @@ const UNREADABLE = { code: 'layer-unreadable', blame: 'platform' };
 
 const seed = await ownStore(t);
 const tree = await mkdtemp(join(seed, 'tree-'));
-for (const [name, sizeMb] of Object.entries(FILES)) await writeFile(join(tree, name), randomBytes(sizeMb * MIB));
+for (const [name, sizeMb] of Object.entries(FILES))
+  await writeFile(join(tree, name), randomBytes(sizeMb * MIB));
 await packFolder(tree, `${tree}.erofs`);
 const digest = await addLayer(seed, `${tree}.erofs`);
 await saveImage(seed, { name: 'data', layers: [digest], env: {}, user: 'root', workdir: '/' });
@@ -35,7 +37,9 @@ t.teardown(async () => {
 
 const node = await TestBackend.open(t, { store });
 // With a local copy of "base", only the layer "data" is read over the line.
-const image = await until('the store answers', () => node.backend.resolve('base', ['data']).catch(() => null));
+const image = await until('the store answers', () =>
+  node.backend.resolve('base', ['data']).catch(() => null),
+);
 const base = image.layers.filter((layer) => layer !== digest);
 for (const layer of base) {
   await cp(layerPath(seed, layer), localCopyPath(node.home, layer), { dereference: true });
@@ -69,11 +73,36 @@ await t.test('only what is read is fetched, once for all sandboxes, and writes s
   t.equal((await readFile(node.written('second', 'a'))).length, MIB + 5);
 });
 
+/** As the SDK does, it tries again while the store is slow. */
+const resolved = (name: string) =>
+  until('the store answers', () =>
+    node.backend.resolve(name, []).catch((error: unknown) => {
+      if (!hasCode(error, 'unavailable')) throw error;
+    }),
+  );
+
+await t.test('the manual gives the flags that are tested', async (t) => {
+  const manual = await readFile(join(CHECKOUT, 'docs/store.md'), 'utf8');
+  for (const flag of MOUNT_FLAGS) t.match(manual, flag);
+});
+
+await t.test("an image that another node has just added is found behind the mount's cache", async (t) => {
+  await saveImage(seed, { name: 'new', layers: [digest], env: {}, user: 'root', workdir: '/' });
+  await resolved('data');
+  await remote.server.seed(seed);
+  t.same((await resolved('new')).layers, [digest]);
+  await t.rejects(resolved('never'), { code: 'not-found' });
+});
+
 await t.test('a workload cannot fake a failed read', async (t) => {
   await cold(t);
   const box = await node.create('faker', { image, memoryMb: 16 });
   const claim = 'I/O error, dev loop0, sector 8 op 0x0:(READ)';
-  t.has(await box.run(`echo '${claim}' | tee /dev/kmsg; cat /proc/self/mem`), { exitCode: 1 }, 'EIO of its own');
+  t.has(
+    await box.run(`echo '${claim}' | tee /dev/kmsg; cat /proc/self/mem`),
+    { exitCode: 1 },
+    'EIO of its own',
+  );
   const killed = await box.run('cat /large >/dev/null & sleep 0.02; kill -9 $!; dd if=/b iflag=direct bs=7');
   t.has(killed, { exitCode: 1 }, 'an interrupted read, and a misaligned one');
   t.has(await box.run('exec tail -c 20M - < <(cat /large)'), { outcome: 'out-of-memory' });
@@ -101,7 +130,13 @@ await t.test('a hung store costs no command its time, and holds up nothing else'
   const other = await node.create('other', { image: { ...image, layers: base } });
   t.equal(await other.text('echo alive'), 'alive');
   await node.backend.destroy('other');
-  await t.rejects(node.backend.resolve('data', []), { code: 'unavailable' });
+  // The mount may still answer from its cache at first.
+  await until('a look-up is refused', () =>
+    node.backend.resolve('data', []).then(
+      () => false,
+      (error: unknown) => hasCode(error, 'unavailable'),
+    ),
+  );
 
   const devices = (await attachedLoops(backendFolder(node.home))).map((path) => path.replace('/dev/', ''));
   const { reads } = node.backend['site'];
@@ -117,7 +152,10 @@ await t.test('a failed read is a platform error, even if the command hides it', 
   const reader = await node.create('reader', { image });
   const other = await node.create('other', { image: { ...image, layers: base } });
   line.set('failing');
-  await t.rejects(reader.run('cat /large >/dev/null 2>&1; true'), { ...UNREADABLE, details: { layer: digest } });
+  await t.rejects(reader.run('cat /large >/dev/null 2>&1; true'), {
+    ...UNREADABLE,
+    details: { layer: digest },
+  });
   t.equal(await other.text('echo fine'), 'fine', 'a sandbox without that layer goes on');
   t.equal(await idle.text('echo fine'), 'fine', 'so does one that did not run meanwhile');
 

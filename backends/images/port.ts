@@ -9,6 +9,7 @@ import { recordPath } from './layout.js';
 import { Listing } from './listing.js';
 import { prefetchLayers } from './prefetch.js';
 import { Registries, type RegistrySettings } from './registries.js';
+import { withSecondLook } from './second-look.js';
 import { rm } from './store-fs.js';
 import { hasLayers, readImage, saveImage } from './store.js';
 
@@ -44,7 +45,7 @@ export function openImages(options: ImagesOptions): Images {
     holding: (work) => holdingLayers(store, work),
     async keep(layers, names) {
       await Promise.all([enrol(options), hold(store, { layers, names })]);
-      return hasLayers(store, layers);
+      return withSecondLook(store, () => hasLayers(store, layers));
     },
     async lend({ name, id, layers }) {
       await lend(store, { layers, names: [name, id] });

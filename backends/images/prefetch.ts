@@ -7,6 +7,7 @@ import { dirname, join, resolve } from 'node:path';
 import pLimit from 'p-limit';
 import { failure } from '../../actors/protocol/errors.js';
 import { unlessMissing } from '../host/tools.js';
+import { withSecondLook } from './second-look.js';
 import * as storeFs from './store-fs.js';
 import { hexOf, layerPath } from './store.js';
 
@@ -96,7 +97,7 @@ export async function prefetchLayers(
     const [source, file] = [layerPath(store, digest), localCopyPath(home, digest)];
     const local = await unlessMissing(stat(file));
     if (local) return utimes(file, new Date(), new Date()).then(() => local.size);
-    const found = await unlessMissing(storeFs.stat(source));
+    const found = await withSecondLook(store, () => unlessMissing(storeFs.stat(source)));
     if (!found)
       throw failure(
         'layer-unreadable',

@@ -15,18 +15,26 @@ export class PromptAnswers<T> {
   ask(key: string, look: () => Promise<T>): Promise<T> {
     const answer = this.#late.get(key) ?? look();
     return new Promise((resolve, reject) => {
+      let waiting = true;
       const timer = setTimeout(() => {
+        waiting = false;
         this.#keep(key, answer);
         reject(failure('unavailable', `The layer store ${this.store} is slow to answer. Try again.`));
       }, DEADLINE_MS);
       void answer.then(resolve, reject).finally(() => clearTimeout(timer));
+      // An error is given once, so that the next try finds what has been put right.
+      answer.catch(() => waiting && this.#forget(key, answer));
     });
   }
 
   #keep(key: string, answer: Promise<T>): void {
     if (this.#late.has(key)) return;
     this.#late.set(key, answer);
-    const forget = (): boolean => this.#late.delete(key);
-    answer.then(() => setTimeout(forget, LATE_KEPT_MS).unref(), forget);
+    const expire = () => setTimeout(() => this.#forget(key, answer), LATE_KEPT_MS).unref();
+    answer.then(expire, expire);
+  }
+
+  #forget(key: string, answer: Promise<T>): void {
+    if (this.#late.get(key) === answer) this.#late.delete(key);
   }
 }

@@ -47,15 +47,20 @@ await t.test("one node's snapshot starts a sandbox on the other", async (t) => {
 });
 
 await t.test('a node whose store hangs still answers', async (t) => {
-  const [reader, other] = await Promise.all(['reader', 'other'].map((name) => client.sandbox({ name, image })));
+  const [reader, other, doomed] = await Promise.all(
+    ['reader', 'other', 'doomed'].map((name) => client.sandbox({ name, image })),
+  );
   const script = 'cat /note | wc -c';
   await other.exec(script);
   remote.line.set('hung');
   const reading = reader.exec('cat /cold | wc -c');
+  const ending = t.rejects(doomed.exec('cat /cold | wc -c'), { code: 'stopped' });
   await until('a read waits', () => remote.line.held > 0);
   t.equal((await other.exec(script)).stdout, '5\n');
   t.has(JSON.parse(await nodes.far.succeed(['status', '--json'])), { node: 'far', error: null });
   await other.stop();
+  await doomed.stop();
+  await ending;
   remote.line.set('up');
   t.equal((await reading).stdout, `${4 * 2 ** 20}\n`);
 });
@@ -66,5 +71,8 @@ await t.test('a prefetched image is read from the disk of the node', async (t) =
   t.ok(report[0].readBytes > 4 * 2 ** 20);
   const box = await client.sandbox({ name: 'warm', image });
   remote.line.set('failing');
-  t.equal((await box.exec('python3 -c "print(len(open(\'/cold\', \'rb\').read()))"')).stdout, `${4 * 2 ** 20}\n`);
+  t.equal(
+    (await box.exec("python3 -c \"print(len(open('/cold', 'rb').read()))\"")).stdout,
+    `${4 * 2 ** 20}\n`,
+  );
 });
