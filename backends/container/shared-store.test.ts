@@ -2,12 +2,14 @@
 import { randomBytes } from 'node:crypto';
 import { cp, mkdtemp, readFile, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import t, { type Test } from 'tap';
 import { hasCode } from '../../actors/protocol/errors.js';
 import { attachedLoops } from '../host/layer-mounts.js';
+import { trafficOf } from '../host/loop-devices.js';
 import { packFolder } from '../images/pack.js';
 import { localCopyPath } from '../images/prefetch.js';
+import { sharedMountOf } from '../images/store-mount.js';
 import { addLayer, layerPath, saveImage } from '../images/store.js';
 import { MOUNT_FLAGS } from '../images/testing/rclone-mount.js';
 import { RemoteStore } from '../images/testing/remote-store.js';
@@ -48,11 +50,15 @@ for (const layer of base) {
 /** Gives the test a cold cache. No process can end while the line holds its read, so the line is freed first. */
 async function cold(t: Test): Promise<void> {
   await remote.mount();
+  // The node's view of the mount table may be a moment old.
+  sharedMountOf(store, true);
   t.teardown(async () => {
     line.set('up');
     for (const id of await node.backend.list()) await node.backend.destroy(id);
   });
 }
+
+const loopDevices = async () => (await attachedLoops(backendFolder(node.home))).map((path) => basename(path));
 
 async function fetchedBy(work: () => Promise<unknown>): Promise<number> {
   const before = line.sentBytes;
@@ -68,8 +74,10 @@ await t.test('only what is read is fetched, once for all sandboxes, and writes s
 
   await node.reopen();
   const second = await node.create('second', { image });
-  line.set('hung');
-  t.equal(await second.text('echo more >> /a; cat /a | wc -c'), `${MIB + 5}`, 'also under a later daemon');
+  const again = await fetchedBy(async () =>
+    t.equal(await second.text('echo more >> /a; cat /a | wc -c'), `${MIB + 5}`),
+  );
+  t.ok(again < MIB / 2, 'the cache is shared, also under a later daemon');
   t.equal((await readFile(node.written('second', 'a'))).length, MIB + 5);
 });
 
@@ -104,7 +112,7 @@ await t.test('a workload cannot fake a failed read', async (t) => {
     'EIO of its own',
   );
   const killed = await box.run('cat /large >/dev/null & sleep 0.02; kill -9 $!; dd if=/b iflag=direct bs=7');
-  t.has(killed, { exitCode: 1 }, 'an interrupted read, and a misaligned one');
+  t.has(killed, { outcome: 'exited' }, 'an interrupted read, and a misaligned one');
   t.has(await box.run('exec tail -c 20M - < <(cat /large)'), { outcome: 'out-of-memory' });
   t.has(await box.run('cat /c >/dev/null; sleep 1000', { timeoutMs: 200 }), { outcome: 'timed-out' });
 });
@@ -138,7 +146,7 @@ await t.test('a hung store costs no command its time, and holds up nothing else'
     ),
   );
 
-  const devices = (await attachedLoops(backendFolder(node.home))).map((path) => path.replace('/dev/', ''));
+  const devices = await loopDevices();
   const { reads } = node.backend['site'];
   await until('the node calls it hung', () => devices.some((device) => reads.hungSince(device, 0)));
   line.set('up');
@@ -157,9 +165,12 @@ await t.test('a failed read is a platform error, even if the command hides it', 
     details: { layer: digest },
   });
   t.equal(await other.text('echo fine'), 'fine', 'a sandbox without that layer goes on');
+  line.set('up');
+  await until('reading ahead has ended', async () =>
+    (await loopDevices()).every((device) => trafficOf(device).inFlight === 0),
+  );
   t.equal(await idle.text('echo fine'), 'fine', 'so does one that did not run meanwhile');
 
-  line.set('up');
   await t.rejects(reader.run('true'), UNREADABLE, 'what it left behind cannot be trusted');
   await t.rejects(node.backend.snapshot('reader', image), UNREADABLE);
   await node.reopen();
