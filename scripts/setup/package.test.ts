@@ -125,4 +125,8 @@ await t.test('the package works outside the checkout', async (t) => {
   );
   t.equal(await succeed(process.execPath, 'worker.mjs'), '42\n');
   await succeed(rollbox, 'down');
+
+  mkdirSync(join(node.folder, 'toolkit'));
+  node.env.ROLLBOX_STORE = join(node.folder, 'imported');
+  t.match(await succeed(rollbox, 'image', 'import', 'toolkit', '--scratch', 'scratch'), /^sha256:/);
 });

@@ -130,10 +130,11 @@ export class Converter {
       await chmod(bytePath(tree, unlisted[index]!), traits.mode);
     }
     const file = `${tree}.erofs`;
-    await packFolder(tree, file);
+    const footing = await this.footing({ unlisted, linksDown });
+    await packFolder(tree, file, id + footing);
     const digest = await addLayer(store, file);
     const earlier = (await readConversion(store, id))?.layers;
-    const layers = { ...earlier, [await this.footing({ unlisted, linksDown })]: digest };
+    const layers = { ...earlier, [footing]: digest };
     await saveConversion(store, id, { unlisted: [...unlisted], linksDown, layers });
     await runTool('rm', ['-rf', tree, file]);
     this.converted++;

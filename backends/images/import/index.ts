@@ -3,11 +3,12 @@ import { spawn } from 'node:child_process';
 import { lstat, mkdir } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import { createInterface } from 'node:readline';
+import type { Writable } from 'node:stream';
 import { fileURLToPath } from 'node:url';
 import { errorFrom, failure } from '../../../actors/protocol/errors.js';
 import type { RegistryCredentials } from '../../../actors/protocol/images.js';
 import { TOOL_PATH } from '../../host/tools.js';
-import { IMPORT_LIMITS, type Imported, type Report, type Request } from './job.js';
+import { IMPORT_LIMITS, INPUT_FD, type Imported, type Report, type Request } from './job.js';
 
 export type { Imported } from './job.js';
 
@@ -21,8 +22,8 @@ const COMPLAINT_CHARS = 2000;
  */
 const WRAPPER = `scratch=$1; shift
 exec 8<"$scratch" && flock 8 || exit
-for old in "$scratch"/job-*; do [ -d "$old" ] && flock -n "$old" rm -rf -- "$old"; done
-folder=$(mktemp -d "$scratch/job-XXXXXXXX") && exec 9<"$folder" && flock 9 || exit
+for old in "$scratch"/rollbox-import-????????; do [ -d "$old" ] && flock -n "$old" rm -rf -- "$old"; done
+folder=$(mktemp -d "$scratch/rollbox-import-XXXXXXXX") && exec 9<"$folder" && flock 9 || exit
 exec 8<&-
 unshare --mount --propagation slave --pid --fork --kill-child --mount-proc sh -c '"$@"; exit' sh "$@" "$folder"
 rm -rf -- "$folder"`;
@@ -78,10 +79,12 @@ export async function importImage(options: ImportOptions): Promise<Imported> {
   // Detached, so that Ctrl-C spares the shell that cleans up. The worker ends when its stdin does.
   const child = spawn('sh', ['-c', WRAPPER, 'rollbox-import', scratch, process.execPath, WORKER], {
     detached: true,
-    stdio: ['pipe', 'pipe', 'pipe', source === '-' ? process.stdin.fd : 'ignore'],
+    stdio: ['pipe', 'pipe', 'pipe', source === '-' ? 'pipe' : 'ignore'],
     env: { ...process.env, PATH: TOOL_PATH, LC_ALL: 'C', NODE_OPTIONS: '' },
   });
   child.stdin!.on('error', () => {}).write(`${JSON.stringify(request)}\n`);
+  // Node makes its own stdin non-blocking, so a program that inherited it would fail when the writer pauses.
+  if (source === '-') process.stdin.pipe((child.stdio[INPUT_FD] as Writable).on('error', () => {}));
   let complaint = '';
   child.stderr!.setEncoding('utf8').on('data', (text: string) => {
     complaint = (complaint + text).slice(-COMPLAINT_CHARS);

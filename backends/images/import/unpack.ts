@@ -26,7 +26,7 @@ export interface Unpacked {
   readonly digest: string;
   /** Folders that hold entries but have none of their own. Each character is one byte of the path. */
   readonly unlisted: readonly string[];
-  /** Whether it took a file from the layers below. */
+  /** Whether it took a file, or the names in their root, from the layers below. */
   readonly linksDown: boolean;
 }
 

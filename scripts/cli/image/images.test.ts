@@ -1,32 +1,16 @@
 // Image names, imports by a node and collection, through the SDK and the command line, on a store of the test's own.
 import { existsSync } from 'node:fs';
-import { cp, mkdir, mkdtemp, readFile, readdir, rm, symlink, writeFile } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
+import { mkdtemp, readFile, readdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import t from 'tap';
-import { ensureBaseImage } from '../../../backends/images/base.js';
 import { packFolder } from '../../../backends/images/pack.js';
-import { addLayer, layerPath, readImage, saveImage } from '../../../backends/images/store.js';
+import { addLayer, layerPath, saveImage } from '../../../backends/images/store.js';
 import { LOGIN, startRegistry } from '../../../backends/images/testing/registry.js';
 import { tarOf, writeLayout } from '../../../backends/images/testing/tiny-image.js';
-import { TestNode, until } from '../../testing/test-node.js';
+import { nodeWithOwnStore } from '../../testing/own-store.js';
+import { until } from '../../testing/test-node.js';
 
-const folder = await mkdtemp(join(tmpdir(), 'rollbox-images-'));
-t.teardown(() => rm(folder, { recursive: true }));
-const store = join(folder, 'store');
-const node = new TestNode(t);
-const usual = node.env.ROLLBOX_STORE;
-node.env.ROLLBOX_STORE = store;
-
-await ensureBaseImage({ store: usual });
-const base = await readImage(usual, 'base');
-await mkdir(join(store, 'layers'), { recursive: true });
-await symlink(layerPath(usual, base.layers[0]), layerPath(store, base.layers[0]));
-for (const built of ['programs', 'nats']) {
-  if (existsSync(join(usual, built))) await cp(join(usual, built), join(store, built), { recursive: true });
-}
-await saveImage(store, base);
-
+const { node, folder, store, base } = await nodeWithOwnStore(t);
 const registry = await startRegistry(join(folder, 'registry'), { login: true });
 t.teardown(() => registry.stop());
 const authFile = join(folder, 'auth.json');

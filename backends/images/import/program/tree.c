@@ -144,6 +144,22 @@ void make_whiteout(Place place) {
        "mark its folder");
 }
 
+void hide_all_of(int lower) {
+  Place own = {.folder = root};
+  DIR *listing = list((Place){.folder = lower, .name = "."}, 0);
+  struct stat about;
+  while ((own.name = next_name(listing))) {
+    if (fstatat(root, own.name, &about, AT_SYMLINK_NOFOLLOW) < 0) {
+      make_whiteout(own);
+    } else if (S_ISDIR(about.st_mode)) {
+      int folder = open_folder(own);
+      make_opaque(folder);
+      close(folder);
+    }
+  }
+  closedir(listing);
+}
+
 void mark_listed(int folder) {
   if (fremovexattr(folder, UNLISTED) < 0 && errno != ENODATA)
     must(-1, "mark it");

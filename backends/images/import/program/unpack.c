@@ -3,8 +3,11 @@
  *
  * Unpacks an OCI layer into an empty folder, in overlayfs's form. Nothing in
  * the archive is trusted. Descriptor 3 is a socket to the caller, which gets
- * single letters: L  a hard link needs the layers below; the caller mounts them
- * on LOWER and answers with a byte O  an owner was out of range
+ * single letters:
+ *
+ * - L: the layers below are needed. The caller mounts them on LOWER, and
+ *   answers with a byte.
+ * - O: an owner was out of range.
  */
 #include "unpack.h"
 
@@ -371,5 +374,9 @@ int main(int count, char **args) {
   static char rest[BLOCK_BYTES];
   while (must(read(STDIN_FILENO, rest, sizeof rest), "read"))
     continue;
+  if (fgetxattr(root, "trusted.overlay.opaque", NULL, 0) > 0) {
+    hide_all_of(open_lower());
+    set_date(root, &(struct stat){0});
+  }
   print_unlisted();
 }

@@ -35,6 +35,8 @@ void leave(Place place);
 bool clear(Place place);
 void make_opaque(int folder);
 void make_whiteout(Place place);
+/* Does name by name what an opaque root would, since overlayfs ignores that. */
+void hide_all_of(int lower);
 void mark_listed(int folder);
 /* Prints the path of each folder that the archive never listed, ended by a zero
  * byte. */

@@ -1,0 +1,195 @@
+// Imported images as a sandbox sees them.
+import { mkdir, readFile, readdir, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import t from 'tap';
+import { runTool } from '../../../backends/host/tools.js';
+import { importImage } from '../../../backends/images/import/index.js';
+import { DESCRIBE_TREE, podmanView } from '../../../backends/images/testing/podman-view.js';
+import { LOGIN, startRegistry } from '../../../backends/images/testing/registry.js';
+import {
+  type Entry,
+  busyboxEntries,
+  tarOf,
+  writeLayout,
+} from '../../../backends/images/testing/tiny-image.js';
+import type { Sandbox } from '../../../sdk/index.js';
+import { nodeWithOwnStore } from '../../testing/own-store.js';
+import { until } from '../../testing/test-node.js';
+
+const { node, folder, store } = await nodeWithOwnStore(t);
+const scratch = join(folder, 'scratch');
+const IMPORT = ['image', 'import', '--scratch', scratch];
+const [registry] = await Promise.all([startRegistry(join(folder, 'registry'), { login: true }), node.up()]);
+t.teardown(() => registry.stop());
+const client = await node.connect();
+
+async function imported(name: string, layers: Entry[][], config?: object): Promise<string> {
+  const source = writeLayout(join(folder, name), { layers: layers.map(tarOf), config });
+  return (await importImage({ store, scratch, source })).name;
+}
+
+/** cap_net_raw=ep */
+const CAPABILITY = Buffer.from('0100000200200000000000000000000000000000', 'hex');
+const files = (...paths: string[]): Entry[] =>
+  paths.map((path) => ({ path, data: /\/$|\.wh\./.test(path) ? '' : path }));
+
+const VARIED: Entry[][] = [
+  [
+    ...files(
+      't/',
+      't/d/',
+      't/d/old',
+      't/d/sub/',
+      't/d/sub/old',
+      't/gone',
+      't/tree/',
+      't/tree/leaf',
+      't/back',
+    ),
+    ...files('t/was-file', 't/was-folder/', 't/was-folder/old', 't/né 名\n', `t/${'long'.repeat(60)}`),
+    { path: Buffer.from('t/latin-\xe9', 'latin1') },
+    { path: 't/home/', uid: 1234, gid: 99, mode: 0o2750, xattrs: { 'user.folder': 'yes' } },
+    { path: 't/home/own', uid: 100_000, gid: 65_534, mode: 0o600, mtime: 1 },
+    { path: 't/sticky/', mode: 0o1777 },
+    { path: 't/setuid', uid: 7, gid: 8, mode: 0o6755, data: 'x'.repeat(10_000) },
+    { path: 't/hard', type: 'link', target: 't/setuid', uid: 7, gid: 8, mode: 0o6755 },
+    { path: 't/ping', mode: 0o755, xattrs: { 'security.capability': CAPABILITY, 'user.note': 'a\0b' } },
+    { path: 't/soft', type: 'symlink', target: '/etc/nowhere', uid: 5, gid: 6 },
+    { path: 't/fifo', type: 'fifo', mode: 0o640 },
+  ],
+  [
+    ...files('t/', 't/d/', 't/d/new', 't/d/.wh..wh..opq', 't/.wh.gone', 't/.wh.tree', 't/.wh.back'),
+    ...files('t/was-file/', 't/was-file/new', 't/was-folder'),
+  ],
+  files('t/', 't/back', 't/tree/', 't/tree/again'),
+];
+
+await t.test('every kind of source shows what Podman shows', async (t) => {
+  const layout = writeLayout(join(folder, 'varied'), { layers: VARIED.map(tarOf) });
+  const reference = await registry.push(layout, 'team/varied:1');
+  const podman = await podmanView(join(folder, 'podman'), reference, '/t');
+  t.same(podman.description.match(/^b'\.\/(d\/\w+|gone|.*\.wh\.)/gm), ["b'./d/new"]);
+  t.match(podman.description, /ping.*security\.capability.*user\.note/);
+
+  const login = ['--username', LOGIN.username, '--password-stdin'];
+  const id = (await node.succeed([...IMPORT, reference, ...login], { input: `${LOGIN.password}\n` })).trim();
+  t.match(await client.images.find(reference), { id });
+  for (const [source, name] of [
+    [layout, 'varied'],
+    [podman.saved, reference],
+  ]) {
+    t.match(await importImage({ store, scratch, source }), { name, converted: 0, reused: 3 });
+    t.match(await client.images.find(name), { id }, `${source} is the same image`);
+  }
+
+  // A writer that pauses, as "docker save" does.
+  await runTool('zstd', ['--quiet', podman.tarball]);
+  const piped = node.launchCli([...IMPORT, '-', 'piped'], { input: null });
+  await until('the import reads', async () => (await runTool('find', [scratch, '-name', 'input'])) !== '');
+  piped.child.stdin!.end(await readFile(`${podman.tarball}.zst`));
+  t.match(await piped.ended, { code: 0 });
+  await importImage({ store, scratch, source: podman.tree });
+
+  for (const name of [id, 'piped', 'tree']) {
+    const box = await client.sandbox({ layers: [name] });
+    t.equal((await box.exec(['python3', '-c', DESCRIBE_TREE, '/t'])).stdout, podman.description, name);
+  }
+});
+
+await t.test('ENV, USER and WORKDIR hold on busybox alone, after a pause and in a fork', async (t) => {
+  const tool: Entry = { path: 'opt/t/bin/tool', mode: 0o755, data: '#!/bin/sh\necho tool\n' };
+  const config = { Env: ['PATH=/opt/t/bin:/bin', 'ODD=a=b $c'], User: '1234:99', WorkingDir: '/srv/x' };
+  const parent = await client.sandbox({
+    image: await imported('settings', [busyboxEntries(), [tool]], config),
+  });
+  await writeFile(join(folder, 'upload'), 'uploaded\n');
+  await parent.files.upload(join(folder, 'upload'), 'notes');
+  let notes = 'uploaded\n';
+  async function holds(box: Sandbox, when: string): Promise<void> {
+    for (const way of ['exec', 'shell'] as const) {
+      const script = `echo ${way} >> notes; echo $(tool) $(id -u):$(id -g) $PWD $PATH "$ODD"; cat /srv/x/notes`;
+      const { stdout, stderr } = await box[way](script);
+      notes += `${way}\n`;
+      t.equal(stdout + stderr, `tool 1234:99 /srv/x /opt/t/bin:/bin a=b $c\n${notes}`, `${way} ${when}`);
+    }
+  }
+  await holds(parent, 'at first');
+  await parent.pause();
+  await holds(parent, 'after a pause');
+  await holds((await parent.fork(1))[0], 'in a fork');
+});
+
+await t.test('with one static binary, argv and files work and a script says what it lacks', async (t) => {
+  const source = join(folder, 'hello.c');
+  await writeFile(source, '#include <unistd.h>\nint main(void) { return write(1, "hello", 5) != 5; }\n');
+  await runTool('gcc', ['-static', '-o', join(folder, 'hello'), source]);
+  const program = { path: 'hello', mode: 0o755, data: await readFile(join(folder, 'hello')) };
+  const box = await client.sandbox({ image: await imported('static', [[program]]) });
+  t.match(await box.exec(['/hello']), { stdout: 'hello', exitCode: 0 });
+  await box.files.write('/a/b', 'text');
+  t.equal(await box.files.readText('/a/b'), 'text');
+  for (const way of ['exec', 'shell'] as const) {
+    await t.rejects(box[way]('echo hi'), { code: 'cannot-start', message: /no shell|\bsh\b/ });
+  }
+});
+
+await t.test('100 layers run', async (t) => {
+  const steps = Array.from({ length: 99 }, (_, index): Entry[] => [
+    ...files('n/', `n/${index}`, ...(index % 2 ? [`n/.wh.${index - 1}`] : [])),
+    { path: 'top', data: String(index) },
+  ]);
+  const image = await imported('hundred', [busyboxEntries(), ...steps]);
+  t.equal(new Set((await client.images.find(image)).layers).size, 100);
+  const [child] = await (await client.sandbox({ image })).fork(1);
+  t.equal((await child.exec('echo $(cat /top /n/1) $(ls /n | wc -l)')).stdout, '98n/1 50\n');
+});
+
+await t.test('a layer takes from those below what it leaves unsaid', async (t) => {
+  const lower = [
+    ...busyboxEntries(),
+    { path: 'home/', uid: 5, mode: 0o700 },
+    { path: 'old', data: 'old', uid: 6 },
+  ];
+  const upper: Entry[] = [
+    ...files('home/new', 'tmp/new', 'own/.wh.never'),
+    { path: 'link', type: 'link', target: 'old' },
+  ];
+  const box = await client.sandbox({ image: await imported('unsaid', [lower, upper]) });
+  const { stdout } = await box.exec('stat -c "%n %a %u" /home /tmp /link; cat /link; ls -A /own');
+  t.equal(stdout, '/home 700 5\n/tmp 1777 0\n/link 644 6\nold');
+
+  const other = await client.sandbox({
+    image: await imported('other', [[...lower, { path: 'home/', uid: 9 }], upper]),
+  });
+  t.equal(
+    (await other.exec('stat -c "%a %u" /home')).stdout,
+    '755 9\n',
+    'on another base it is converted anew',
+  );
+
+  const afresh = [lower, files('home/old'), [...files('home/new', '.wh..wh..opq'), ...busyboxEntries()]];
+  const fresh = await client.sandbox({ image: await imported('afresh', afresh) });
+  t.equal((await fresh.exec('ls /home; [ -e /old ] || echo gone')).stdout, 'new\ngone\n', 'an opaque root');
+});
+
+await t.test('links in an image lead a starting sandbox nowhere on the host', async (t) => {
+  const outside = join(folder, 'outside');
+  await mkdir(outside);
+  const links = ['etc', 'work'].map((path): Entry => ({ path, type: 'symlink', target: outside }));
+  const layer = [...busyboxEntries(), { path: `${outside}/` }, ...links];
+  const box = await client.sandbox({ image: await imported('links', [layer], { WorkingDir: '/work/here' }) });
+  t.match(await box.exec('touch file && pwd -P'), { stdout: `${outside}/here\n`, exitCode: 0 });
+  t.same(await readdir(outside), []);
+});
+
+await t.test('the command refuses what it cannot do', async (t) => {
+  t.match(await node.cli([...IMPORT, 'ubuntu']), { code: 2, stdout: /^$/, stderr: /begins with its host/ });
+  const env = {
+    ROLLBOX_URL: node.file.url,
+    ROLLBOX_TOKEN: node.file.token,
+    ROLLBOX_STORE: '',
+    ROLLBOX_HOME: join(folder, 'away'),
+  };
+  const viaNode = await node.cli(['image', 'import', `${registry.host}/team/varied:1`], { env });
+  t.match(viaNode, { code: 2, stderr: /--registries/ }, 'without a store it asks a node');
+});
