@@ -42,6 +42,35 @@ t.test("a sandbox's journal in format 1 replays", async (t) => {
   t.equal(copy.steps.finishedAt(4), 0);
 });
 
+t.test('snapshots and forks in format 1 replay, also from the middle of a fork', async (t) => {
+  const messages = sample('journal-format-1-forks.txt');
+  async function replay(name, kept = messages) {
+    const copy = new Copy(memoryContext(kept), sandboxKey('default', name, 4));
+    await copy.catchUp();
+    return copy;
+  }
+  const parent = await replay('run7/task42');
+  const child = await replay('run7/task42/fork-4.1');
+  const resultOf = async (step) =>
+    (await parent.eventAt(parent.steps.finishedAt(step), 'step-finished')).result;
+  t.has(parent.state.info, { status: 'stopped', stepCount: 4 });
+  t.match(await resultOf(2), { kind: 'image', image: /^sha256:[0-9a-f]{64}$/ });
+  t.has(await resultOf(4), {
+    kind: 'children',
+    children: [{ name: 'run7/task42/fork-4.0' }, { name: 'run7/task42/fork-4.1', id: child.state.info.id }],
+  });
+  t.has(child.state.info, {
+    parent: { name: 'run7/task42', id: parent.state.info.id, step: 4, index: 1 },
+    labels: { job: 'run7', group: 'g' },
+  });
+  t.has(child.state.spec, { diskMb: 64, shellInit: 'cd /tmp' });
+
+  const { open, captures } = (await replay('run7/task42', messages.slice(0, 11))).state;
+  t.has(open, [{ number: 4, action: { kind: 'fork', count: 2 } }]);
+  t.same(captures, [{ type: 'captured', number: 4, image: child.state.spec.image }]);
+  t.equal(child.state.spec.image.layers.length, 2);
+});
+
 t.test("a node's journal in format 1 replays, whole and from its snapshot", async (t) => {
   const messages = sample('journal-format-1.txt');
   for (const kept of [messages, messages.slice(-2)]) {
