@@ -154,6 +154,21 @@ await t.test(
   },
 );
 
+await t.test("FROM finds a stored image by Docker's short name for it", async (t) => {
+  const cases = [
+    ['node:20', 'docker.io/library/node:20'],
+    ['team/task', 'docker.io/team/task:latest'],
+    ['sweb.env', 'localhost/sweb.env:latest'],
+    ['plain:latest', 'plain'],
+    ['node:20', 'node:20'],
+  ];
+  for (const [from, name] of cases) {
+    await images.define({ name, from: 'scratch', settings: { env: { NAME: name } } });
+    t.equal((await images.build({ dockerfile: { text: `FROM ${from}` } })).env.NAME, name);
+  }
+  await t.rejects(images.build({ dockerfile: { text: 'FROM node' } }), { code: 'not-found' });
+});
+
 await t.test('aborting ends the step', async (t) => {
   const controller = new AbortController();
   const building = images.build({

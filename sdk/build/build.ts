@@ -10,11 +10,11 @@ import { shortText } from './failure.js';
 import { checkOptions, readInput, type CheckedOptions } from './input.js';
 import type { Recipe, Step } from './recipe.js';
 import { at } from './refusal.js';
+import { beginsWithHost, spellingsOf } from './spellings.js';
 import { Workbench } from './workbench.js';
 
 /** Raise it when a step comes to mean something else. */
 const CACHE_VERSION = 1;
-const BEGINS_WITH_HOST = /^(localhost|[^/]*[.:][^/]*)\//;
 
 export interface LayerBudget {
   /** Once the image has this many layers, all further steps share one. */
@@ -80,14 +80,20 @@ class Build {
     const { images } = this.client;
     const { signal, options } = this;
     try {
-      if (BEGINS_WITH_HOST.test(from) && !(await images.find(from, { signal }))) {
+      for (const name of spellingsOf(from)) {
+        if (!(await images.find(name, { signal }))) continue;
+        if (name !== from)
+          await options.onProgress?.({ kind: 'note', text: `${from} is stored as ${name}.` });
+        return await images.define({ from: name, signal });
+      }
+      if (beginsWithHost(from)) {
         await options.onProgress?.({ kind: 'note', text: `Importing ${from}.` });
         await images.import(from, { credentials: options.credentials, signal });
       }
       return await images.define({ from, signal });
     } catch (error) {
       if (!(error instanceof RollboxError)) throw error;
-      if (hasCode(error, 'not-found') && !BEGINS_WITH_HOST.test(from)) {
+      if (hasCode(error, 'not-found') && !beginsWithHost(from)) {
         const move = 'Add it with "rollbox image import", or begin the reference with its registry.';
         throw failure('not-found', `${place}: ${error.message} ${move}`, { details: { place } });
       }
