@@ -149,6 +149,8 @@ await t.test('a damaged or hostile source is refused, and writes nothing', async
   await t.rejects(run(liar), { code: 'invalid', message: /layer 1 of 1.*its digest is/ });
   const tall = writeLayout(newPath(), { layers: Array<Buffer>(129).fill(whole) });
   await t.rejects(run(tall), { code: 'unsupported', message: /129 layers/ });
+  const stranger = writeLayout(newPath(), { layers: [whole], config: { User: '0:16777216' } });
+  await t.rejects(run(stranger), { code: 'unsupported', message: /USER/ });
   t.same(await state(), before);
 
   // These are lawful, and mean places in the image.

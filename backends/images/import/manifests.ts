@@ -9,6 +9,8 @@ import { choosePlatform, hostPlatform, parsePlatform, platformText, sameMachine 
 import type { Settings } from './source.js';
 
 const INDEX_DEPTH = 8;
+/** A sandbox has no higher user or group. program/unpack.c has the same bound. */
+const ID_MAX = 2 ** 24 - 1;
 
 const digest = z.string().regex(/^sha256:[0-9a-f]{64}$/, 'must be "sha256:" and 64 hex digits');
 const text = z.string().regex(/^[^\0]*$/, 'must hold no zero byte');
@@ -133,6 +135,11 @@ export function parseConfig(
   const env = Object.fromEntries(
     variables.map((entry) => [entry.slice(0, entry.indexOf('=')), entry.slice(entry.indexOf('=') + 1)]),
   );
+  const user = config?.User || 'root';
+  // Every command would fail to start, which looks like the workload's doing.
+  if (user.split(':').some((part) => /^\d+$/.test(part) && Number(part) > ID_MAX)) {
+    throw failure('unsupported', `Its USER is ${user}, and a sandbox has no id above ${ID_MAX}.`);
+  }
   const workdir = (config?.WorkingDir ?? '').replace(/^\/?/, '/');
-  return { ids, settings: { env, user: config?.User || 'root', workdir } };
+  return { ids, settings: { env, user, workdir } };
 }
