@@ -1,6 +1,7 @@
 // What images and workspaces hold: copies of the base image's files, so sizes and compressibility are real ones.
 import { createHash } from 'node:crypto';
-import { copyFile, appendFile, mkdir, readdir, stat } from 'node:fs/promises';
+import { readFileSync, writeFileSync } from 'node:fs';
+import { mkdir, readdir, stat } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 
 /** A package ends with the file that takes it past this. */
@@ -66,8 +67,8 @@ export async function writePackages(
       // The number keeps the files in the order that they have in the base.
       const number = String(files.length).padStart(4, '0');
       const path = join(place, `${number}-${basename(source.path).replace(/[^\w.-]/g, '_')}`);
-      await copyFile(source.path, join(root, path));
-      await appendFile(join(root, path), path);
+      // Most files are so small that a trip to the thread pool would cost more than the copy.
+      writeFileSync(join(root, path), Buffer.concat([readFileSync(source.path), Buffer.from(path)]));
       files.push({ path, sizeBytes: source.sizeBytes + path.length });
       writtenBytes += source.sizeBytes + path.length;
     }
