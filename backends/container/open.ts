@@ -18,6 +18,8 @@ import { openWorkshop } from './workshop.js';
 export interface ContainerOptions {
   readonly home: string;
   readonly store: string;
+  /** A second, caching mount of the store, from which sandboxes read their layers. */
+  readonly layerCache?: string;
   readonly logger: Logger;
   /** A hard limit on all the node's sandboxes together. Each start sets it anew; without one there is none. */
   readonly memoryMb?: number | null;
@@ -41,7 +43,7 @@ export async function openContainerBackend(
   await noteStore(home, store);
   const programs = await buildPrograms({ store, home });
   const reads = await LayerWatch.open(backendFolder(home), options.logger);
-  const site = { home, store, hierarchies, tree, programs, reads };
+  const site = { home, store, layerCache: options.layerCache, hierarchies, tree, programs, reads };
   const workshop = await openWorkshop(site).catch((error: unknown) => {
     reads.close();
     throw error;

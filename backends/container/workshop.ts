@@ -20,6 +20,7 @@ const HUNG_LAUNCH_MS = 3000;
 export interface Site {
   readonly home: string;
   readonly store: string;
+  readonly layerCache?: string;
   readonly programs: Programs;
   readonly hierarchies: Hierarchies;
   readonly tree: CgroupTree;
@@ -39,6 +40,7 @@ export interface Workshop {
 export async function openWorkshop({
   home,
   store,
+  layerCache,
   programs,
   hierarchies,
   tree,
@@ -57,6 +59,7 @@ export async function openWorkshop({
     ['write', joinFile(tree, launcherCgroup(tree)), 0],
     ...buildStage(programs.guest, hierarchies.unusedV2),
   ]);
-  const layers = new LayerMounts(launcher, { home: backendFolder(home), store, folder: STAGE.layers }, reads);
+  const place = { home: backendFolder(home), store, layerCache, folder: STAGE.layers };
+  const layers = new LayerMounts(launcher, place, reads);
   return { launcher, layers, host };
 }

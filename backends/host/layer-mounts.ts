@@ -69,6 +69,21 @@ export interface LayerDevice {
   readonly shared: boolean;
 }
 
+interface Place {
+  /** The backend's folder in the node's home. */
+  readonly home: string;
+  readonly store: string;
+  /** A second mount of the store. Layers never change, so it may cache them, which the store's own must not. */
+  readonly layerCache?: string;
+  /** It exists in the launcher's namespace. Its path is short, as all layers share one page of options. */
+  readonly folder: string;
+}
+
+/** The launcher's namespace may never see a mount that was made after it began. This process does. */
+function asSeenHere(path: string): string {
+  return join(`/proc/${process.pid}/root`, path);
+}
+
 interface Source {
   readonly path: string;
   /** The device number of the shared mount, or empty. A loop device on an earlier mount is of no more use. */
@@ -92,13 +107,9 @@ export class LayerMounts {
   readonly #unmountingShared = pLimit(SHARED_MOUNTS_AT_ONCE);
   #lastNumber = 0;
 
-  /**
-   * `home` is the backend's folder in the node's home. `folder` exists in the launcher's namespace. Its path is
-   * short, as all layers share one page of options.
-   */
   constructor(
     private readonly launcher: Launcher,
-    private readonly place: { readonly home: string; readonly store: string; readonly folder: string },
+    private readonly place: Place,
     private readonly watch: LayerWatch,
   ) {}
 
@@ -128,7 +139,8 @@ export class LayerMounts {
   }
 
   #sourcesOf(digests: readonly string[]): Source[] {
-    const { home, store } = this.place;
+    const { home, layerCache } = this.place;
+    const store = layerCache ?? this.place.store;
     let mount: ReturnType<typeof sharedMountOf> | Error;
     try {
       mount = digests[0] ? sharedMountOf(dirname(layerPath(store, digests[0]))) : null;
@@ -141,8 +153,7 @@ export class LayerMounts {
       const copy = localCopyPath(dirname(home), digest);
       if (markUsed(copy)) return { path: copy, origin: '' };
       if (mount instanceof Error) throw failure('layer-unreadable', mount.message);
-      // The launcher's namespace may never see a mount that was made after it began. This process does.
-      return { path: join(`/proc/${process.pid}/root`, mount.path, basename(path)), origin: mount.device };
+      return { path: asSeenHere(join(mount.path, basename(path))), origin: mount.device };
     });
   }
 
@@ -177,26 +188,34 @@ export class LayerMounts {
     { path, origin }: Source,
     folder: string,
   ): Promise<Required<Mount>['attached']> {
-    const { home, store } = this.place;
+    const { home, store, layerCache } = this.place;
     const record = join(loopsFolder(home), `${hexOf(digest)}.json`);
     const earlier = await readRecord(record, loopRecord);
     const since = this.watch.look();
     const loop =
       earlier && !this.watch.failedSince(basename(earlier.device), earlier.since) ? earlier.device : '';
     const tag = ['rollbox', homeHash(home), origin, hexOf(digest)].filter(Boolean).join(' ');
-    const layer: Instruction = ['layer', path, folder, tag, loop, SANDBOX_IDS.first, SANDBOX_IDS.count];
-    let attempt = this.launcher.run([['folder', folder, '0755'], layer]);
-    for (const pauseMs of origin ? APPEAR_PAUSES_MS : []) {
+    const { first, count } = SANDBOX_IDS;
+    const from = (file: string): Instruction => ['layer', file, folder, tag, loop, first, count];
+    let attempt = this.launcher.run([['folder', folder, '0755'], from(path)]);
+    // The store's own mount knows at once of a layer that this node has just added, such as a fork's.
+    const [again, pausesMs] = layerCache
+      ? [
+          () => asSeenHere(sharedMountOf(layerPath(store, digest))?.path ?? layerPath(store, digest)),
+          [0, ...APPEAR_PAUSES_MS],
+        ]
+      : [() => path, APPEAR_PAUSES_MS];
+    for (const pauseMs of origin ? pausesMs : []) {
       attempt = attempt.catch((error: unknown) => {
         if (!messageOf(error).includes('No such file')) throw error;
-        return delay(pauseMs).then(() => this.launcher.run([layer]));
+        return delay(pauseMs).then(() => this.launcher.run([from(again())]));
       });
     }
     const devicePath = await attempt.catch((error: unknown) => {
       throw failure(
         'layer-unreadable',
         `Cannot mount the layer ${digest} (${messageOf(error).replace(`/proc/${process.pid}/root`, '')}). ` +
-          `Check that the store ${store} holds it, and run "rollbox doctor" on this node.`,
+          `Check that the store ${layerCache ?? store} holds it, and run "rollbox doctor" on this node.`,
       );
     });
     const device = basename(devicePath);

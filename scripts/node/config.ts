@@ -44,6 +44,7 @@ const config = z
     shardCount: positive,
     storeBytesMax: positive,
     layerStore: text,
+    layerCache: text,
     coherentStore: z.boolean(),
     registries: text,
     registryAuthFile: text,

@@ -46,6 +46,7 @@ class Daemon {
     const backend = await openContainerBackend({
       home,
       store: layerStoreOf(home, config),
+      layerCache: config.layerCache,
       memoryMb: config.memoryMb ?? null,
       logger,
     });

@@ -12,6 +12,17 @@ export const MOUNT_FLAGS = [
   ...['--vfs-read-chunk-size=32k', '--vfs-read-chunk-size-limit=16M', '--vfs-read-wait=0'],
 ];
 
+/** Those that it gives for `--layer-cache`. */
+export const CACHE_FLAGS = [
+  ...['--read-only', '--vfs-cache-mode=full', '--vfs-cache-max-size=100G', '--dir-cache-time=1s'],
+  ...[
+    '--use-server-modtime',
+    '--buffer-size=0',
+    '--vfs-read-chunk-size=128k',
+    '--vfs-read-chunk-size-limit=1M',
+  ],
+];
+
 /** Stdin closes however the caller ends. Killing rclone then fails every call that waits in the mount. */
 const KEEPER = `exec 3<&0
 rclone mount "remote:${BUCKET}" "$0" "$@" </dev/null >/dev/null &

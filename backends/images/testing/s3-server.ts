@@ -39,8 +39,8 @@ export async function startS3(folder: string): Promise<S3Server> {
   const child = spawn(process.execPath, ['--openssl-legacy-provider', PROGRAM, folder, BUCKET], {
     stdio: ['pipe', 'pipe', 'ignore'],
     env: {},
-// Ctrl-C must leave the store there for the caller's clean-up.
-detached: true,
+    // Ctrl-C must leave the store there for the caller's clean-up.
+    detached: true,
   });
   const ended = once(child, 'exit');
   const port = await new Promise<number>((resolve, reject) => {

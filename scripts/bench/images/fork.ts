@@ -6,7 +6,7 @@ import { outputOf } from '../overcommit/holder.js';
 import { latencyOf } from '../samples.js';
 import { heldFolder, heldNode, newOrigin, nodeOnRemoteStore, type LinkSizes } from './remote.js';
 
-const WARM_UPS = 2;
+const WARM_UPS = 1;
 const FILES = 200;
 const FILE_BYTES = 50_000;
 /** Random, so that no round finds its layer in the store. */

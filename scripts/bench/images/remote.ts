@@ -10,7 +10,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { DEFAULTS } from '../../../actors/protocol/limits.js';
 import { runTool } from '../../../backends/host/tools.js';
 import { addLayer, layerPath, readImage, resolveImage, saveImage } from '../../../backends/images/store.js';
-import { mountRclone } from '../../../backends/images/testing/rclone-mount.js';
+import { CACHE_FLAGS, mountRclone } from '../../../backends/images/testing/rclone-mount.js';
 import { startS3 } from '../../../backends/images/testing/s3-server.js';
 import { startThrottle } from '../../../backends/images/testing/throttle.js';
 import type { Client } from '../../../sdk/index.js';
@@ -86,7 +86,7 @@ export function heldNode(node: TemporaryNode, store: string, folder: string): Pr
   );
 }
 
-/** A new node that sees `origin` through rclone. Its home and rclone's cache are in `folder`. */
+/** A new node that sees `origin` through the two rclone mounts of docs/store.md. Its home and rclone's cache are in `folder`. */
 export async function nodeOnRemoteStore(
   node: TemporaryNode,
   origin: string,
@@ -101,10 +101,11 @@ export async function nodeOnRemoteStore(
     await runTool('sync', ['--file-system', origin]);
   });
   const link = await linkTo(node, server.port, sizes);
-  const store = join(folder, 'store');
+  const [store, layerCache] = [join(folder, 'store'), join(folder, 'layers')];
   await node.hold(() => mountRclone(store, link.port), stop);
+  await node.hold(() => mountRclone(layerCache, link.port, CACHE_FLAGS), stop);
   const remote = await heldNode(node, store, folder);
-  return { client: await remote.up({}), link, stop: () => remote.clear() };
+  return { client: await remote.up({ layerCache }), link, stop: () => remote.clear() };
 }
 
 /** Serves the folder's files over HTTP, and gives the port. */
