@@ -1,13 +1,14 @@
 // The far side of the network: a store and an archive server on loopback, and the throttled links to them.
 import { once } from 'node:events';
 import { createReadStream } from 'node:fs';
-import { mkdir, rm, stat } from 'node:fs/promises';
+import { copyFile, mkdir, rm, stat } from 'node:fs/promises';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { basename, join } from 'node:path';
 import { pipeline } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { DEFAULTS } from '../../../actors/protocol/limits.js';
+import { buildPrograms, localPlace } from '../../../backends/host/programs.js';
 import { runTool } from '../../../backends/host/tools.js';
 import { addLayer, layerPath, readImage, resolveImage, saveImage } from '../../../backends/images/store.js';
 import { CACHE_FLAGS, mountRclone } from '../../../backends/images/testing/rclone-mount.js';
@@ -79,11 +80,21 @@ export async function storedBytes(store: string, image: string): Promise<number>
 }
 
 /** A second node, not yet up, with its home in `folder`. */
-export function heldNode(node: TemporaryNode, store: string, folder: string): Promise<TemporaryNode> {
-  return node.hold(
+export async function heldNode(node: TemporaryNode, store: string, folder: string): Promise<TemporaryNode> {
+  const second = await node.hold(
     async () => new TemporaryNode(store, folder),
     (made) => made.remove(),
   );
+  // It would compile the same programs again.
+  const programs = join(localPlace(store, second.home), 'programs');
+  await node.hold(async () => {
+    await mkdir(second.home, { mode: 0o700 });
+    await mkdir(programs, { recursive: true });
+    for (const path of Object.values<string>({ ...(await buildPrograms({ store: node.store })) })) {
+      await copyFile(path, join(programs, basename(path)));
+    }
+  });
+  return second;
 }
 
 /** A new node that sees `origin` through the two rclone mounts of docs/store.md. Its home and rclone's cache are in `folder`. */
