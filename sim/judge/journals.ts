@@ -56,6 +56,7 @@ export class JournalJudge implements StoreObserver {
       transcript.note(writer, `stores ${attempt.title} ${describe(event)}`);
       this.court.rests.stored(attempt, event, entry.atMs, event === entry.events[0]);
       this.court.forks.stored(attempt, event);
+      this.court.layers.stored(attempt, event);
       this.apply(attempt, event);
     }
     if (!attempt) return;
@@ -213,7 +214,8 @@ export class JournalJudge implements StoreObserver {
   private end(attempt: Attempt, ended: Ended): void {
     attempt.ended = ended;
     const { reason, error } = ended;
-    const ours = reason === 'lost' || reason === 'evicted' || reason === 'failed';
+    const ours =
+      reason === 'lost' || reason === 'failed' || (reason === 'evicted' && error.code !== 'disk-full');
     if (ours !== (error.blame === 'platform')) {
       this.court.verdict.violate('blame', `${attempt.title} is ${reason}, with blame ${error.blame}.`);
     }

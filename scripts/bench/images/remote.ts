@@ -1,16 +1,17 @@
 // The far side of the network: a store and an archive server on loopback, and the throttled links to them.
 import { once } from 'node:events';
 import { createReadStream } from 'node:fs';
-import { mkdir, rm, stat } from 'node:fs/promises';
+import { copyFile, mkdir, rm, stat } from 'node:fs/promises';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { basename, join } from 'node:path';
 import { pipeline } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { DEFAULTS } from '../../../actors/protocol/limits.js';
+import { buildPrograms, localPlace } from '../../../backends/host/programs.js';
 import { runTool } from '../../../backends/host/tools.js';
 import { addLayer, layerPath, readImage, resolveImage, saveImage } from '../../../backends/images/store.js';
-import { mountRclone } from '../../../backends/images/testing/rclone-mount.js';
+import { CACHE_FLAGS, mountRclone } from '../../../backends/images/testing/rclone-mount.js';
 import { startS3 } from '../../../backends/images/testing/s3-server.js';
 import { startThrottle } from '../../../backends/images/testing/throttle.js';
 import type { Client } from '../../../sdk/index.js';
@@ -78,7 +79,25 @@ export async function storedBytes(store: string, image: string): Promise<number>
   return stats.reduce((sum, { size }) => sum + size, 0);
 }
 
-/** A new node that sees `origin` through rclone. Its home and rclone's cache are in `folder`. */
+/** A second node, not yet up, with its home in `folder`. */
+export async function heldNode(node: TemporaryNode, store: string, folder: string): Promise<TemporaryNode> {
+  const second = await node.hold(
+    async () => new TemporaryNode(store, folder),
+    (made) => made.remove(),
+  );
+  // It would compile the same programs again.
+  const programs = join(localPlace(store, second.home), 'programs');
+  await node.hold(async () => {
+    await mkdir(second.home, { mode: 0o700 });
+    await mkdir(programs, { recursive: true });
+    for (const path of Object.values<string>({ ...(await buildPrograms({ store: node.store })) })) {
+      await copyFile(path, join(programs, basename(path)));
+    }
+  });
+  return second;
+}
+
+/** A new node that sees `origin` through the two rclone mounts of docs/store.md. Its home and rclone's cache are in `folder`. */
 export async function nodeOnRemoteStore(
   node: TemporaryNode,
   origin: string,
@@ -93,13 +112,11 @@ export async function nodeOnRemoteStore(
     await runTool('sync', ['--file-system', origin]);
   });
   const link = await linkTo(node, server.port, sizes);
-  const store = join(folder, 'store');
+  const [store, layerCache] = [join(folder, 'store'), join(folder, 'layers')];
   await node.hold(() => mountRclone(store, link.port), stop);
-  const remote = await node.hold(
-    async () => new TemporaryNode(store, folder),
-    (made) => made.remove(),
-  );
-  return { client: await remote.up({}), link, stop: () => remote.clear() };
+  await node.hold(() => mountRclone(layerCache, link.port, CACHE_FLAGS), stop);
+  const remote = await heldNode(node, store, folder);
+  return { client: await remote.up({ layerCache }), link, stop: () => remote.clear() };
 }
 
 /** Serves the folder's files over HTTP, and gives the port. */
