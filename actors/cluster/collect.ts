@@ -20,6 +20,8 @@ export interface CollectOptions {
   readonly dryRun: boolean;
   /** Other clusters that no longer use the store. */
   readonly forget: readonly string[];
+  /** Once it has resolved, reads of the journal see all that was stored before the call. */
+  readonly ruleOutStaleReads: () => Promise<void>;
 }
 
 async function allRecords({ images }: Context): Promise<NamedImage[]> {
@@ -67,6 +69,7 @@ async function sweep(context: Context, needs: JournalNeeds, suspects: Items): Pr
   const run = context.random.id();
   const take = async (kind: keyof Items, items: readonly string[]): Promise<string[]> => {
     const taken = await pLimit(TAKES_AT_ONCE).map(items, (item) => sweeper.take(run, kind, item));
+    if (taken.includes(false)) context.reached('take-refused');
     return items.filter((_, at) => taken[at]);
   };
   try {
@@ -78,7 +81,9 @@ async function sweep(context: Context, needs: JournalNeeds, suspects: Items): Pr
       suspects.names.filter((name) => needless.has(name)),
     );
     // A record that was not taken keeps its layers, so that no name is ever left without them.
-    const layers = await take('layers', needlessLayers(survey, new Set(names), suspects.layers));
+    const unwanted = needlessLayers(survey, new Set(names), suspects.layers);
+    if (unwanted.length < suspects.layers.length) context.reached('suspect-spared');
+    const layers = await take('layers', unwanted);
     return [{ names, layers }, survey];
   } finally {
     await sweeper.dismiss(run);
@@ -87,12 +92,12 @@ async function sweep(context: Context, needs: JournalNeeds, suspects: Items): Pr
 
 export async function collect(
   context: Context,
-  { dryRun, forget }: CollectOptions,
+  { dryRun, forget, ruleOutStaleReads }: CollectOptions,
 ): Promise<CollectionReport> {
   const { sweeper } = context.images;
   if (!dryRun) for (const cluster of forget) await sweeper.forget(cluster);
   const stored = await sweeper.layers();
-  const needs = new JournalNeeds(context);
+  const needs = new JournalNeeds(context, ruleOutStaleReads);
   let survey = await takeSurvey(context, needs, dryRun ? forget : []);
   const names = needlessRecords(survey).map(({ name }) => name);
   let garbage: Items = {

@@ -16,6 +16,7 @@ import type { SimWorld } from './world.js';
 
 export interface Daemon {
   readonly process: SimProcess;
+  readonly images: SimImages;
   /** Null until it answers requests. */
   node: RunningNode | null;
 }
@@ -50,7 +51,8 @@ export class Cluster {
   startDaemon(machine: Machine): Daemon {
     const { world } = this;
     const process = new SimProcess(world.scheduler, machine, world.costs.daemonBusyMs);
-    const daemon: Daemon = { process, node: null };
+    const images = new SimImages(world, process);
+    const daemon: Daemon = { process, images, node: null };
     this.daemons.set(machine, daemon);
     const ports = {
       ...this.server.connect(process),
@@ -60,8 +62,8 @@ export class Cluster {
       reached: world.paths.add.bind(world.paths),
       bus: this.broker.connect(process, NODE_INBOX_PREFIX),
       catalog: machine.catalog,
-      backends: [new SimBackend(machine, process)],
-      images: new SimImages(world, process),
+      backends: [new SimBackend(machine, process, images)],
+      images,
       host: machine,
       fatal: (error: Error): void => {
         if (!process.alive) return;
