@@ -44,12 +44,12 @@ function contextFor(
   if (!ID_PATTERN.test(node) || node === ANY_NODE) {
     throw failure('invalid', `A node's id is 1 to 64 letters, digits, "-" or "_", and is not "${ANY_NODE}".`);
   }
-  const { bus, journal, blobs, catalog, backends, images, host, random, logger } = ports;
+  const { bus, journal, blobs, catalog, archive, backends, images, host, random, logger } = ports;
   const clock = stoppable(ports.clock);
   const chosen = Object.entries(given).filter(([, value]) => value !== undefined);
   const settings = { ...DEFAULT_SETTINGS, ...Object.fromEntries(chosen) };
   return {
-    ...{ bus, journal, blobs, catalog, backends, images, host, random, logger, clock },
+    ...{ bus, journal, blobs, catalog, archive, backends, images, host, random, logger, clock },
     reached: (path) => ports.reached(path),
     fatal: (error) => ports.fatal(error),
     stop: clock.stop,

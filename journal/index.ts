@@ -4,6 +4,7 @@ import type { Blobs, Journal } from '../actors/ports/journal.js';
 import { check } from '../actors/protocol/check.js';
 import { JetStreamApi } from './jetstream/api.js';
 import { createBlobs } from './jetstream/blobs.js';
+import { createCensus, type Census } from './jetstream/census.js';
 import { createJournal } from './jetstream/journal.js';
 import { layoutRequest, setUp, type LayoutRequest } from './jetstream/setup.js';
 import { createBus } from './nats/bus.js';
@@ -15,6 +16,7 @@ export type StoreOptions = ConnectionOptions & LayoutRequest;
 export interface Store {
   readonly journal: Journal;
   readonly blobs: Blobs;
+  readonly census: Census;
   readonly bus: Bus;
   /** Random, and the same for every node that shares these streams. */
   readonly clusterId: string;
@@ -37,6 +39,7 @@ export async function connectStore(options: StoreOptions): Promise<Store> {
     return {
       journal: createJournal(api, shardCount),
       blobs: createBlobs(api),
+      census: createCensus(api),
       bus: createBus(requester),
       clusterId,
       serverVersion,

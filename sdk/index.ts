@@ -3,6 +3,7 @@ export { connect, type ConnectOptions } from './connect.js';
 export { CallerError, PlatformError, RollboxError, WorkloadError } from '../actors/protocol/errors.js';
 export { DEFAULTS, LIMITS } from '../actors/protocol/limits.js';
 
+export type { IndexOptions } from './client/archive.js';
 export type { Client } from './client/client.js';
 export type { Files } from './client/files.js';
 export type { BuildOptions, BuildProgress, BuildResult, BuildStep } from './client/image-builder.js';
@@ -29,3 +30,17 @@ export type {
 } from '../actors/protocol/info.js';
 export type { Accelerator, BackendKind, IfExists, Priority } from '../actors/protocol/options.js';
 export type { FileEntry, Outcome } from '../actors/protocol/results.js';
+export type {
+  IndexProgress,
+  JobQuery,
+  JobSummary,
+  Page,
+  RolloutQuery,
+  RolloutSummary,
+  StepMatch,
+  StepOutcome,
+  StepQuery,
+  TimedEvent,
+  Trajectory,
+  TrajectoryOptions,
+} from '../actors/protocol/rollouts.js';

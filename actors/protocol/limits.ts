@@ -53,6 +53,8 @@ export const LIMITS = {
   /** The longest that a node holds a request before it answers "not yet". */
   waitMs: 30_000,
   pageRows: 200,
+  /** A search looks through this much of the beginning, and of the end, of each output, file or value. */
+  searchedEndBytes: 16 * KiB,
 } as const;
 
 export const DEFAULTS = {

@@ -15,6 +15,15 @@ import { SANDBOX_STATUSES, type NodeInfo, type NodeUsage, type SandboxInfo } fro
 import { LIMITS } from './limits.js';
 import { ifExists, sandboxOptions } from './options.js';
 import type { OutputPieces, StepEnd } from './results.js';
+import {
+  jobQuery,
+  rolloutQuery,
+  stepQuery,
+  type IndexReply,
+  type JobSummary,
+  type RolloutSummary,
+  type StepMatch,
+} from './rollouts.js';
 
 const { name, id, count } = field;
 const waitMs = field.waitMs.nullish();
@@ -24,6 +33,8 @@ const caller = field.text.max(256).nullish();
 const attempt = { name, id };
 /** Work that outlasts a request. `requestId` is random, and the same in every copy. */
 const job = { requestId: id, waitMs };
+/** From an earlier reply of that node: its index need be no newer than it was asked to be then. */
+const asOf = { asOfMs: z.number().nullish() };
 const blobName = z.string().regex(/^[0-9a-z-]{1,64}$/);
 const chunkIndex = count.max(LIMITS.fileBytes / LIMITS.chunkBytes);
 const someLabels = field.labels.refine(
@@ -107,6 +118,9 @@ export const REQUESTS = {
     after: z.string().max(256).nullish(),
     limit: count.min(1).max(LIMITS.pageRows).nullish(),
   }),
+  rollouts: rolloutQuery.extend(asOf),
+  jobs: jobQuery.extend(asOf),
+  search: stepQuery.extend(asOf),
   'stop-matching': z.strictObject({ labels: someLabels, caller }),
   'pause-matching': z.strictObject({ labels: someLabels, caller, requestId: id }),
   'wake-matching': z.strictObject({ labels: someLabels, caller }),
@@ -193,6 +207,9 @@ export interface Replies {
     readonly cursor: number;
   };
   list: { readonly sandboxes: readonly SandboxInfo[]; readonly next: string | null };
+  rollouts: IndexReply<RolloutSummary>;
+  jobs: IndexReply<JobSummary>;
+  search: IndexReply<StepMatch>;
   /** Send it again while `remaining` is above 0. */
   'stop-matching': { readonly stopped: number; readonly remaining: number };
   /** The same. `paused` counts all that are paused now, and `woken` those that this copy of the request woke. */

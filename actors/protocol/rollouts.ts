@@ -71,6 +71,17 @@ export interface Page<Row> {
   readonly next: string | null;
 }
 
+/** How far a search index has got with the journal's entries that it lacks. */
+export interface IndexProgress {
+  readonly done: number;
+  readonly total: number;
+}
+
+/** While 'indexing', send the same request again to `node`, with `asOfMs`. A page may be short and have a `next`. */
+export type IndexReply<Row> = { readonly node: string; readonly asOfMs: number } & (
+  ({ readonly status: 'indexing' } & IndexProgress) | { readonly status: 'done'; readonly page: Page<Row> }
+);
+
 /** One attempt. Lists hold the latest of each name. */
 export interface RolloutSummary {
   readonly sandbox: SandboxInfo;

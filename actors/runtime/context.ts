@@ -1,3 +1,4 @@
+import type { Archive } from '../ports/archive.js';
 import type { Backend, Host } from '../ports/backend.js';
 import type { Bus } from '../ports/bus.js';
 import type { Catalog } from '../ports/catalog.js';
@@ -13,6 +14,7 @@ export interface NodePorts extends World {
   readonly journal: Journal;
   readonly blobs: Blobs;
   readonly catalog: Catalog;
+  readonly archive: Archive;
   readonly backends: readonly Backend[];
   readonly images: Images;
   readonly host: Host;

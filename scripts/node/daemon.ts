@@ -10,6 +10,7 @@ import { openContainerBackend } from '../../backends/container/index.js';
 import { addSwap } from '../../backends/host/swap.js';
 import { enrol } from '../../backends/images/enrolment.js';
 import { openImages } from '../../backends/images/port.js';
+import { openArchive } from '../../journal/archive/process.js';
 import { openCatalog } from '../../journal/catalog/index.js';
 import { connectStore } from '../../journal/index.js';
 import { ensureServer, stopServer, superviseServer } from '../../journal/server/index.js';
@@ -92,6 +93,10 @@ class Daemon {
       journal,
       blobs,
       catalog: openCatalog(paths.catalog, clusterId),
+      archive: openArchive(
+        { path: paths.archive, node: id, connection: { ...credentialsOf(config), url, token } },
+        logger,
+      ),
       backends: [backend],
       images: openImages({
         ...member,

@@ -17,6 +17,7 @@ const NAMES = {
   /** Whatever the latest background daemon printed outside its log: why it could not start, or a crash. */
   stderr: 'node.stderr',
   catalog: 'index.sqlite',
+  archive: 'search.sqlite',
   server: 'nats',
   store: 'store',
 } as const;

@@ -7,9 +7,20 @@ import { failure } from '../../actors/protocol/errors.js';
 import * as field from '../../actors/protocol/fields.js';
 import type { NodeUsage, SandboxInfo } from '../../actors/protocol/info.js';
 import { REQUESTS, type Operation, type Replies, type Request } from '../../actors/protocol/operations.js';
-import type { Trajectory, TrajectoryOptions } from '../../actors/protocol/rollouts.js';
+import type {
+  JobQuery,
+  JobSummary,
+  Page,
+  RolloutQuery,
+  RolloutSummary,
+  StepMatch,
+  StepQuery,
+  Trajectory,
+  TrajectoryOptions,
+} from '../../actors/protocol/rollouts.js';
 import { ANY_NODE } from '../../actors/protocol/subjects.js';
 import { abandonable } from './abort.js';
+import { ArchiveCalls, type IndexOptions } from './archive.js';
 import { onlySignal, takeSignal, withOptions } from './arguments.js';
 import { Channel } from './channel.js';
 import type { Transfers } from './files.js';
@@ -65,6 +76,7 @@ function checkSelector(
 export class Client {
   readonly images: Images;
   readonly #link: Link;
+  readonly #archive: ArchiveCalls;
   readonly #opener: Opener;
   readonly #transfers: Transfers | null;
   readonly #release: ClientSetup['close'];
@@ -74,6 +86,7 @@ export class Client {
   constructor(setup: ClientSetup) {
     const project = check(field.id, setup.project ?? DEFAULTS.project, 'project');
     this.#link = new Link(setup, project, setup.caller ?? null, setup.retryForMs ?? RETRY_FOR_MS);
+    this.#archive = new ArchiveCalls(this.#link);
     this.#opener = new Opener(this.#link);
     this.images = new Images(this.#link, this, setup.imageBuilder ?? null);
     this.#transfers = setup.transfers ?? null;
@@ -144,6 +157,21 @@ export class Client {
       after = page.next;
     } while (after != null);
     return sandboxes;
+  }
+
+  /** A page of summaries, of the latest attempt of each name. */
+  rollouts(options?: RolloutQuery & IndexOptions): Promise<Page<RolloutSummary>> {
+    return this.#archive.page('rollouts', options);
+  }
+
+  /** A page of rollouts grouped by a label, the newest group first. */
+  jobs(options?: JobQuery & IndexOptions): Promise<Page<JobSummary>> {
+    return this.#archive.page('jobs', options);
+  }
+
+  /** A page of the steps that match, of all attempts, the newest rollout first. */
+  search(options?: StepQuery & IndexOptions): Promise<Page<StepMatch>> {
+    return this.#archive.page('search', options);
   }
 
   /** Stops a sandbox, whichever worker holds it, or every live one with the labels. A name counts as 1. */

@@ -2,6 +2,7 @@ import { startNode, type RunningNode } from '../../actors/node.js';
 import type { Logger } from '../../actors/ports/world.js';
 import { messageOf } from '../../actors/protocol/errors.js';
 import { DEFAULTS } from '../../actors/protocol/limits.js';
+import { failure } from '../../actors/protocol/errors.js';
 import { NODE_INBOX_PREFIX, inboxPrefix } from '../../actors/protocol/subjects.js';
 import type { NodeSettings } from '../../actors/settings.js';
 import { createClient, type Client } from '../../sdk/client/client.js';
@@ -64,6 +65,7 @@ export class Cluster {
       catalog: machine.catalog,
       backends: [new SimBackend(machine, process, images)],
       images,
+      archive: { ask: () => Promise.reject(failure('unsupported', 'A simulated node has no search index.')) },
       host: machine,
       fatal: (error: Error): void => {
         if (!process.alive) return;
