@@ -1,5 +1,6 @@
 import { Forks } from './cluster/forks.js';
 import { Indexer } from './cluster/indexer.js';
+import { Outages } from './cluster/outages.js';
 import { Peers } from './cluster/peers.js';
 import { Placement } from './cluster/placement.js';
 import { Retention } from './cluster/retention.js';
@@ -103,6 +104,7 @@ export async function startNode(
     watch,
     indexer,
     jobs: new Jobs(context),
+    outages: new Outages(context, supervisor.membership.roll),
   });
 
   let left = false;

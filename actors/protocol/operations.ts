@@ -205,6 +205,8 @@ export interface Replies {
     readonly next: number | null;
     /** Where this page ends. As `after`, at any later time, it gives what is newer. */
     readonly cursor: number;
+    /** On the last page: when, in the attempt's life, its node's daemon was down or cut off. */
+    readonly outages?: readonly (readonly [fromMs: number, toMs: number])[] | null;
   };
   list: { readonly sandboxes: readonly SandboxInfo[]; readonly next: string | null };
   rollouts: IndexReply<RolloutSummary>;

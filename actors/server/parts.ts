@@ -1,5 +1,6 @@
 import type { Forks } from '../cluster/forks.js';
 import type { Indexer } from '../cluster/indexer.js';
+import type { Outages } from '../cluster/outages.js';
 import type { Peers } from '../cluster/peers.js';
 import type { Placement } from '../cluster/placement.js';
 
@@ -24,6 +25,7 @@ export interface Parts {
 
   readonly indexer: Indexer;
   readonly jobs: Jobs;
+  readonly outages: Outages;
 }
 
 /** `project` comes from the subject. A handler refuses by throwing a RollboxError. */

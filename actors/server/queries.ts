@@ -18,7 +18,7 @@ const PAGE_BYTES = 512 * 1024;
 const withoutToken = (event: SandboxEvent): SandboxEvent =>
   'token' in event ? { ...event, token: '' } : event;
 
-export const history: Handler<'history'> = async ({ context, directory }, project, request) => {
+const historyPage: Handler<'history'> = async ({ context, directory }, project, request) => {
   const copy = await directory.read(directory.keyOf(project, request.name));
   if (!copy.state) throw notFound(request.name);
   const attempt = copy.attempt(request.attempt);
@@ -51,6 +51,11 @@ export const history: Handler<'history'> = async ({ context, directory }, projec
     next: page.length > 0 && after < head ? after : null,
     cursor: after,
   };
+};
+
+export const history: Handler<'history'> = async (parts, project, request) => {
+  const page = await historyPage(parts, project, request);
+  return page.next === null ? { ...page, outages: await parts.outages.during(page.sandbox) } : page;
 };
 
 function parseCursor(cursor: string | null | undefined): CatalogQuery['after'] {

@@ -27,7 +27,7 @@ export type NodeEvent =
       readonly outages: readonly Outage[];
     };
 
-const OUTAGES_MAX = 64;
+export const OUTAGES_MAX = 64;
 
 function withOutage(outages: readonly Outage[], outage: Outage): readonly Outage[] {
   const [first, second, ...rest] = [...outages, outage];

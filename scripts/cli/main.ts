@@ -27,6 +27,8 @@ try {
   const code = report(error);
   const relaysExitCode = ['exec', 'shell'].includes(program.args[0] ?? '');
   process.exitCode = relaysExitCode && code !== EXIT.ok ? EXIT.notRun : code;
+  // As for diff(1), 1 means only that the two differ.
+  if (program.args[0] === 'diff' && code !== EXIT.ok) process.exitCode = EXIT.usage;
 }
 
 // Requests that were abandoned may still hold timers, so end once the output has left.

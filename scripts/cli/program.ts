@@ -2,6 +2,7 @@
 import { readFileSync } from 'node:fs';
 import { Argument, Command, Option } from 'commander';
 import { LIMITS } from '../../actors/protocol/limits.js';
+import { addReplayCommands } from '../replay/replay-commands.js';
 import { addImageCommands } from './image/group.js';
 import { addNodeFlags } from './node-flags.js';
 import { addSimCommand } from './sim.js';
@@ -235,6 +236,7 @@ Exit code: 0 on success; 1 if Rollbox or its machines failed; 2 for a wrong comm
     );
   addWorkCommands(program);
   addSandboxCommands(program);
+  addReplayCommands(program);
   addImageCommands(program);
   addNodeCommands(program);
   addSimCommand(program);

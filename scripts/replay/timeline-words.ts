@@ -7,7 +7,7 @@ export type Tone = 'good' | 'bad' | 'warning' | 'platform' | 'plain';
 
 const PLAIN_WORD = /^[\w@%+=:,./-]+$/;
 
-function shellWord(word: string): string {
+export function shellWord(word: string): string {
   return PLAIN_WORD.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 }
 

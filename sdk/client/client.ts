@@ -29,6 +29,7 @@ import type { ImageBuilder } from './image-builder.js';
 import { Images } from './images.js';
 import { Link, type LinkPorts } from './link.js';
 import { Opener } from './opener.js';
+import { readOutput } from './output.js';
 import { chunksOf } from './payloads.js';
 import { Poll } from './poll.js';
 import { askUntilSettled } from './rest.js';
@@ -41,6 +42,7 @@ import type {
   HistoryOptions,
   ListOptions,
   OpenOptions,
+  OutputChunk,
   Selector,
   UsageOptions,
   WaitOptions,
@@ -143,6 +145,16 @@ export class Client {
   ): AsyncIterable<Uint8Array> {
     const channel = new Channel(this.#link, { name: sandbox.name, id: sandbox.id, node: ANY_NODE }, null);
     return chunksOf(channel, payload, onlySignal(options, 'bytes'));
+  }
+
+  /** What a command of that attempt writes, from its start and as it comes, until the step ends. */
+  output(
+    sandbox: Pick<SandboxInfo, 'name' | 'id' | 'node'>,
+    step: number,
+    options?: WaitOptions,
+  ): AsyncIterable<OutputChunk> {
+    const channel = new Channel(this.#link, sandbox, null);
+    return readOutput(channel, step, { stdoutOffset: 0, stderrOffset: 0 }, onlySignal(options, 'output'));
   }
 
   /** The latest attempt of each name that matches, in the order of creation. */

@@ -75,7 +75,7 @@ export async function readTrajectory(
       { signal },
     );
   }
-  return { sandbox: page.sandbox, events, cursor: page.cursor };
+  return { sandbox: page.sandbox, events, cursor: page.cursor, outages: page.outages ?? [] };
 }
 
 export async function readHistory(

@@ -1,0 +1,28 @@
+import { decode } from '../../actors/protocol/codec.js';
+import { payloadSize, type Payload } from '../../actors/protocol/fields.js';
+import type { SandboxInfo } from '../../actors/protocol/info.js';
+import { LIMITS } from '../../actors/protocol/limits.js';
+import type { Source } from './source.js';
+import type { StepRow } from './timeline.js';
+
+/** Gives a payload of one attempt, or its first `bytesMax`. By default that is enough for any command's output. */
+export type ReadBytes = (payload: Payload, bytesMax?: number) => Promise<Buffer>;
+
+export function readerOf(source: Source, sandbox: SandboxInfo): ReadBytes {
+  return async (payload, bytesMax = LIMITS.outputBytes) => {
+    const pieces: Uint8Array[] = [];
+    let sizeBytes = 0;
+    for await (const piece of payload instanceof Uint8Array ? [payload] : source.bytes(sandbox, payload)) {
+      pieces.push(piece);
+      sizeBytes += piece.length;
+      if (sizeBytes >= bytesMax) break;
+    }
+    return Buffer.concat(pieces, Math.min(sizeBytes, bytesMax));
+  };
+}
+
+/** What a `remember` or a `list` gave. Undefined for any other step, whose data is plain bytes. */
+export async function valueOf({ action, result }: StepRow, read: ReadBytes): Promise<unknown> {
+  if (result?.kind !== 'data' || (action.kind !== 'remember' && action.kind !== 'list')) return undefined;
+  return decode(await read(result.data, payloadSize(result.data))) ?? null;
+}
