@@ -15,6 +15,9 @@ import { IDS_PER_MS, placeOf, STEP_NUMBER_MAX, textId, type Side } from './schem
 import { decodeStored, type Tables } from './tables.js';
 import { inputText, outputText, titleOf, type BlobTexts } from './text.js';
 
+const HELD_CHARS_MAX = 8 * 2 ** 20;
+const HELD_ROLLOUTS_MAX = 1000;
+
 /** Where an event is from. In an export, `journal` is the sandbox's name and `sequence` its attempt. */
 export interface Origin {
   readonly project: string;
@@ -43,11 +46,13 @@ export function latestOf(tables: Tables, journal: string): Rollout | null {
 export class Batch {
   private readonly changed = new Map<string, Changed>();
   private readonly texts = new Map<bigint, string>();
+  private heldChars = 0;
 
   constructor(private readonly tables: Tables) {}
 
   /** Gives the id of the event's rollout, or null if its beginning has been purged. */
   add(origin: Origin, event: SandboxEvent, atMs: number, blobs: BlobTexts): number | null {
+    if (this.heldChars > HELD_CHARS_MAX || this.changed.size > HELD_ROLLOUTS_MAX) this.flush();
     if (event.type === 'created') return this.begin(origin, event, atMs);
     let rollout = this.changed.get(origin.journal);
     if (!rollout) {
@@ -91,6 +96,7 @@ export class Batch {
       this.tables.run('INSERT INTO trigrams (rowid, text) VALUES (?, ?)', id, text);
     }
     this.texts.clear();
+    this.heldChars = 0;
   }
 
   private begin(origin: Origin, event: Created, atMs: number): number {
@@ -107,7 +113,7 @@ export class Batch {
     const insert =
       'INSERT OR IGNORE INTO rollouts (id, project, latest, name, attempt) VALUES (?, ?, 1, ?, ?)';
     while (!tables.run(insert, id, project, event.name, event.attempt)) id++;
-    tables.run('INSERT INTO summaries VALUES (?, ?, ?, NULL)', id, journal, sequence);
+    tables.run('INSERT INTO summaries VALUES (?, ?, ?, NULL, NULL)', id, journal, sequence);
     this.label(origin, id, event);
     this.changed.set(journal, { id, summary: initialSummary(event, atMs), lastAtMs: atMs });
     return id;
@@ -132,6 +138,7 @@ export class Batch {
 
   private keep(place: bigint, side: Side, text: string): void {
     if (text) this.texts.set(textId(place, side), text);
+    this.heldChars += text.length;
   }
 
   private accept(id: number, event: StepAccepted, atMs: number, blobs: BlobTexts): void {

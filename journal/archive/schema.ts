@@ -10,7 +10,7 @@ export const FORMAT = 1;
  * A rollout is one attempt. Its `id` grows with its time of creation, so every index is in that order.
  * A step's `place` is explained below; its input and output are the `texts` 2 * place and 2 * place + 1.
  * `trigrams` only names the texts that may hold a string, which makes it a fraction of the size of one with positions.
- * `cursors` is filled only in an index; `events` and `chunks` only in an export.
+ * `cursors` is filled only in an index; `events`, `chunks` and `outages` only in an export.
  */
 export const SCHEMA = `
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
@@ -23,7 +23,7 @@ CREATE TABLE rollouts (
 CREATE INDEX rollouts_by_project ON rollouts (project, id);
 CREATE INDEX rollouts_by_parent ON rollouts (parent_id, id) WHERE parent_id IS NOT NULL;
 CREATE TABLE summaries (
-  rollout INTEGER PRIMARY KEY, journal TEXT NOT NULL, sequence INTEGER NOT NULL, summary BLOB
+  rollout INTEGER PRIMARY KEY, journal TEXT NOT NULL, sequence INTEGER NOT NULL, summary BLOB, outages BLOB
 );
 CREATE INDEX summaries_by_journal ON summaries (journal, sequence);
 CREATE TABLE labels (
@@ -45,6 +45,9 @@ CREATE TABLE chunks (
 PRAGMA application_id = ${APPLICATION_ID};
 PRAGMA user_version = ${FORMAT};
 `;
+
+/** An export belongs to no project. */
+export const EXPORT_PROJECT = '';
 
 const STEP_BITS = 17n;
 export const STEP_NUMBER_MAX = 2 ** Number(STEP_BITS) - 1;

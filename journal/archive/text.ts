@@ -22,9 +22,13 @@ export const withoutNul = (text: string): string => text.replaceAll('\0', ' ');
 const textOf = (bytes: Uint8Array): string =>
   Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString();
 
+export function joinEnds(head: Uint8Array, tail: Uint8Array): string {
+  return textOf(head.subarray(0, END_BYTES)) + GAP + textOf(tail.subarray(-END_BYTES));
+}
+
 function endsOf(bytes: Uint8Array): string {
   if (bytes.length <= 2 * END_BYTES) return textOf(bytes);
-  return textOf(bytes.subarray(0, END_BYTES)) + GAP + textOf(bytes.subarray(-END_BYTES));
+  return joinEnds(bytes, bytes);
 }
 
 /** The head and the tail of a blob, from at most three of its chunks. A chunk that is gone counts as empty. */
@@ -40,7 +44,7 @@ export async function blobText(
   for (let index = from; index <= to; index++) {
     tail.push(index === 0 ? head : ((await chunk(index)) ?? new Uint8Array()));
   }
-  return textOf(head.subarray(0, END_BYTES)) + GAP + textOf(Buffer.concat(tail).subarray(-END_BYTES));
+  return joinEnds(head, Buffer.concat(tail));
 }
 
 export function payloadsOf(event: SandboxEvent): Payload[] {
@@ -82,6 +86,7 @@ function subjectOf({ action, key }: StepAccepted): string {
   if ('command' in action) return [action.command ?? []].flat().join(' ');
   if ('path' in action) return action.path;
   if (action.kind === 'remember') return key ?? '';
+  if (action.kind === 'input') return `to step ${action.step}`;
   const { kind, ...rest } = action;
   return stringsIn(rest).join(' ');
 }
@@ -93,8 +98,7 @@ export function titleOf(event: StepAccepted): string {
 export function inputText(event: StepAccepted, blobs: BlobTexts): string {
   const { action } = event;
   const folder = 'cwd' in action ? (action.cwd ?? '') : '';
-  const bytes = action.kind === 'input' && action.data instanceof Uint8Array ? null : inputOf(action);
-  return joined([subjectOf(event), folder, payloadText(bytes, blobs)]);
+  return joined([subjectOf(event), folder, payloadText(inputOf(action), blobs)]);
 }
 
 function resultTexts(kind: Action['kind'], { result }: StepEnd, blobs: BlobTexts): string[] {

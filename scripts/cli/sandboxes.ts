@@ -3,6 +3,7 @@ import { failure, hasCode } from '../../actors/protocol/errors.js';
 import type { Labels } from '../../actors/protocol/fields.js';
 import { SANDBOX_STATUSES, type SandboxInfo, type SandboxStatus } from '../../actors/protocol/info.js';
 import type { FaultKind } from '../../sdk/client/types.js';
+import { allRows, withSource, type SourceFlags } from '../replay/open-source.js';
 import { withCluster } from './connection.js';
 import { EXIT } from './exit-codes.js';
 import { counted, print, printJson, say, table } from './print.js';
@@ -28,9 +29,26 @@ function row({ name, status, annotations, stepCount, createdAtMs, node, labels }
   ];
 }
 
-export async function list(options: { label?: Labels; status?: string[]; json?: boolean }): Promise<void> {
+function listExport(
+  from: string,
+  query: { labels?: Labels; statuses?: SandboxStatus[] },
+): Promise<SandboxInfo[]> {
+  return withSource({ from }, async (source) => {
+    const sandboxes: SandboxInfo[] = [];
+    for await (const { sandbox } of allRows((after) => source.rollouts({ ...query, after })))
+      sandboxes.push(sandbox);
+    return sandboxes;
+  });
+}
+
+export async function list(
+  options: SourceFlags & { label?: Labels; status?: string[]; json?: boolean },
+): Promise<void> {
   const statuses = options.status && [...new Set(options.status.map(statusNamed))];
-  const sandboxes = await withCluster((client) => client.list({ labels: options.label, statuses }));
+  const query = { labels: options.label, statuses };
+  const sandboxes = await (options.from == null
+    ? withCluster((client) => client.list(query))
+    : listExport(options.from, query));
   if (options.json) return printJson(sandboxes);
   print(table(['NAME', 'STATUS', 'RESULT', 'STEPS', 'AGE', 'NODE', 'LABELS'], sandboxes.map(row)));
 }
