@@ -21,8 +21,11 @@ export function readerOf(source: Source, sandbox: SandboxInfo): ReadBytes {
   };
 }
 
-/** What a `remember` or a `list` gave. Undefined for any other step, whose data is plain bytes. */
+/** The kinds of step whose data is MessagePack. */
+const PACKED: ReadonlySet<string> = new Set(['remember', 'list', 'serial']);
+
+/** Undefined for a step whose data is plain bytes, or that has none. */
 export async function valueOf({ action, result }: StepRow, read: ReadBytes): Promise<unknown> {
-  if (result?.kind !== 'data' || (action.kind !== 'remember' && action.kind !== 'list')) return undefined;
+  if (result?.kind !== 'data' || !PACKED.has(action.kind)) return undefined;
   return decode(await read(result.data, payloadSize(result.data))) ?? null;
 }

@@ -139,5 +139,6 @@ export function verdictOf(timeline: Timeline): Verdict {
   if (reward === null && isLive(sandbox.status)) {
     return verdict(null, 'plain', 'Not over yet. No fault of the platform so far.');
   }
+  if (reward === null) return verdict('workload', 'plain', 'No fault of the platform is on record.');
   return verdict('workload', 'plain', 'The model or the task: no fault of the platform is on record.');
 }

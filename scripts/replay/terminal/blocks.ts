@@ -2,7 +2,7 @@
 import { counted } from '../../cli/print.js';
 import { showSize } from '../../cli/values.js';
 import { Pen, splitLines } from './output-lines.js';
-import { dim, STYLE, TONES, wrap, type Line, type Span } from './screen.js';
+import { dim, STYLE, TONES, wrap, type Line, type Lines, type Span } from './screen.js';
 
 export interface Layout {
   /** What is left of a row beside the margin. */
@@ -31,22 +31,30 @@ export function barred(line: Line, bar: Span, columns: number): Line[] {
   return wrap(line, columns - 2).map((row) => [bar, ...row]);
 }
 
-export function textBlock(text: string, bar: Span, { columns, full }: Layout): Line[] {
-  const lines = splitLines(text);
-  const rowsOf = (some: readonly string[]): Line[] => {
-    const pen = new Pen();
-    return some.flatMap((line) => barred(pen.line(line), bar, columns));
-  };
-  if (full) return rowsOf(lines);
-  const reach = (HEAD_ROWS + TAIL_ROWS) * columns * CHARACTERS_PER_COLUMN;
-  if (text.length <= reach) {
-    const rows = rowsOf(lines);
-    if (rows.length <= HEAD_ROWS + TAIL_ROWS + 2) return rows;
+function* rowsOf(text: string, bar: Span, columns: number): Lines {
+  const pen = new Pen();
+  for (const line of splitLines(text)) yield* barred(pen.line(line), bar, columns);
+}
+
+/** The first rows of one text and the last of another, which may be the same. */
+export function ends(start: string, between: Line, end: string, bar: Span, columns: number): Line[] {
+  const reach = (rows: number): number => rows * columns * CHARACTERS_PER_COLUMN;
+  const head = [...rowsOf(start.slice(0, reach(HEAD_ROWS)), bar, columns)].slice(0, HEAD_ROWS);
+  const tail = [...rowsOf(end.slice(-reach(TAIL_ROWS)), bar, columns)].slice(-TAIL_ROWS);
+  return [...head, between, ...tail];
+}
+
+export function textBlock(text: string, bar: Span, { columns, full }: Layout): Lines {
+  if (full) return rowsOf(text, bar, columns);
+  const rowsMax = HEAD_ROWS + TAIL_ROWS + 2;
+  if (text.length <= rowsMax * columns * CHARACTERS_PER_COLUMN) {
+    const rows = [...rowsOf(text, bar, columns)];
+    if (rows.length <= rowsMax) return rows;
   }
-  const head = rowsOf(lines.slice(0, HEAD_ROWS).map((line) => line.slice(0, reach)));
-  const tail = rowsOf(lines.slice(-TAIL_ROWS).map((line) => line.slice(-reach)));
-  const size = `${counted(lines.length, 'line')}, ${showSize(Buffer.byteLength(text))}`;
-  return [...head.slice(0, HEAD_ROWS), remark(`shortened from ${size}`), ...tail.slice(-TAIL_ROWS)];
+  let count = text.endsWith('\n') ? 0 : 1;
+  for (let at = text.indexOf('\n'); at >= 0; at = text.indexOf('\n', at + 1)) count++;
+  const size = `${counted(count, 'line')}, ${showSize(Buffer.byteLength(text))}`;
+  return ends(text, remark(`shortened from ${size}`), text, bar, columns);
 }
 
 /** As git and grep decide it. */
@@ -54,7 +62,7 @@ export function isBinary(data: Buffer): boolean {
   return data.subarray(0, 8000).includes(0);
 }
 
-export function bytesBlock(data: Buffer, bar: Span, layout: Layout): Line[] {
+export function bytesBlock(data: Buffer, bar: Span, layout: Layout): Lines {
   if (isBinary(data) && !layout.full) return [remark(`${showSize(data.length)} of binary data`)];
   return textBlock(data.toString(), bar, layout);
 }

@@ -7,7 +7,7 @@ import { showValue } from '../timeline-words.js';
 import type { StepRow, Timeline } from '../timeline.js';
 import { barred, isBinary, remark, type Layout } from './blocks.js';
 import { expandTabs } from './output-lines.js';
-import { dim, spaces, STYLE, TONES, type Line, type Screen, type Span } from './screen.js';
+import { chain, dim, spaces, STYLE, TONES, type Line, type Lines, type Screen, type Span } from './screen.js';
 import { headLines, stepLines, valueText } from './step-lines.js';
 import { paragraph } from './timeline-view.js';
 
@@ -32,7 +32,7 @@ export const WORDS: Readonly<Record<Difference, string>> = {
 };
 const CHANGED_ROWS = 6;
 const LINE_EDITS_MAX = 1000;
-const COMPARED_BYTES = 4 * 1024 * 1024;
+const COMPARED_BYTES = 1024 * 1024;
 
 interface FieldChange {
   readonly field: string;
@@ -129,20 +129,18 @@ export class DiffView {
     await endRun();
   }
 
-  #beside(
-    lines: readonly Line[],
-    numbers: Both<number | string | null> = [null, null],
-    same = false,
-  ): Line[] {
-    const lead = MARKS.map(({ style }, side) => ({
+  *#beside(lines: Lines, numbers: Both<number | string | null> = [null, null], same = false): Lines {
+    let lead: Line = MARKS.map(({ style }, side) => ({
       text: String(numbers[side] ?? '').padStart(this.#numberColumns + 1),
       style: same ? STYLE.dim : style,
     }));
-    const blank = [spaces(2 * this.#numberColumns + 2)];
-    return lines.map((line, at) => [...(at === 0 ? lead : blank), spaces(2), ...line]);
+    for (const line of lines) {
+      yield [...lead, spaces(2), ...line];
+      lead = [spaces(2 * this.#numberColumns + 2)];
+    }
   }
 
-  async #pairLines({ left, right, difference }: Pair): Promise<Line[]> {
+  async #pairLines({ left, right, difference }: Pair): Promise<Lines> {
     const [a, b] = this.sides;
     const layout = this.#layout;
     const [ours, theirs] = [a.timeline.steps[(left ?? 0) - 1], b.timeline.steps[(right ?? 0) - 1]];
@@ -152,10 +150,10 @@ export class DiffView {
       difference === 'outcome' ||
       (difference === 'action' && ours.title !== theirs.title)
     ) {
-      return [
-        ...(ours ? this.#beside(await stepLines(ours, layout, a.read), [left, null]) : []),
-        ...(theirs ? this.#beside(await stepLines(theirs, layout, b.read), [null, right]) : []),
-      ];
+      return chain(
+        ours ? this.#beside(await stepLines(ours, layout, a.read), [left, null]) : [],
+        theirs ? this.#beside(await stepLines(theirs, layout, b.read), [null, right]) : [],
+      );
     }
     const head = headLines(ours, layout);
     if (!difference)

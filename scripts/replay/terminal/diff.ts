@@ -61,7 +61,7 @@ function conclusion({ pairs, partsAt, inOrder }: Alignment, sameReward: boolean)
   const place = first.left === first.right ? `step ${first.left}` : places.join(' and ');
   const differing = pairs.filter(({ difference }) => difference).length;
   const caveat = inOrder ? ' They have too little in common to align, so steps are paired in order.' : '';
-  return `They part at ${place}: ${WORDS[first.difference]}. Steps that differ: ${differing} of ${pairs.length}.${caveat}`;
+  return `They part at ${place}: ${WORDS[first.difference]}. ${differing} of ${pairs.length} differ.${caveat}`;
 }
 
 async function showDiff(source: Source, names: Both<string>, flags: DiffFlags): Promise<boolean> {

@@ -10,7 +10,7 @@ import { verdictOf } from '../timeline-verdict.js';
 import type { Row, StepRow, Timeline } from '../timeline.js';
 import { barred, BARS } from './blocks.js';
 import { Pen, splitLines } from './output-lines.js';
-import { dim, type Line, type Screen } from './screen.js';
+import { chain, dim, type Line, type Lines, type Screen } from './screen.js';
 import { closingLines, droppedLine, headLines, inputLines, outcomeSpans, resultLines } from './step-lines.js';
 import type { TimelineView } from './timeline-view.js';
 
@@ -58,8 +58,8 @@ class Follower {
   async show(row: Row): Promise<void> {
     if (row.type === 'step' && this.#begun.has(row.number)) return this.#finish(row);
     if (row.type === 'step' && row.outcome === null) return this.#begin(row);
-    await this.view.showRow(row);
     this.#current = null;
+    await this.view.showRow(row);
   }
 
   close(): void {
@@ -68,7 +68,7 @@ class Follower {
 
   async #begin(step: StepRow): Promise<void> {
     const { view, client } = this;
-    const lines = [...headLines(step, view.layout, []), ...(await inputLines(step, view.layout, view.read))];
+    const lines = chain(headLines(step, view.layout, []), await inputLines(step, view.layout, view.read));
     this.#current = step.number;
     await view.showBeside(lines, step.atMs, { text: String(step.number) });
     // Reading a background process's output counts as using the sandbox, which would keep it from going idle.
@@ -82,14 +82,14 @@ class Follower {
     this.#begun.delete(step.number);
     const output = streamed ? [] : await resultLines(step, view.layout, view.read);
     const end = [dim('└ '), ...(step.outcome === 'done' ? [dim('done ')] : []), ...outcomeSpans(step)];
-    await this.#under(step, [...output, ...closingLines(step, view.layout), end]);
+    await this.#under(step, chain(output, closingLines(step, view.layout), [end]));
   }
 
-  #under(step: StepRow, lines: readonly Line[]): Promise<void> {
-    if (lines.length === 0) return Promise.resolve();
+  #under(step: StepRow, lines: Lines): Promise<void> {
+    if (Array.isArray(lines) && lines.length === 0) return Promise.resolve();
     const resumed = this.#current === step.number ? [] : [[dim(`⋮ step ${step.number} goes on`)]];
     this.#current = step.number;
-    return this.view.showBeside([...resumed, ...lines]);
+    return this.view.showBeside(chain(resumed, lines));
   }
 
   async #stream(client: Client, step: StepRow): Promise<boolean> {
@@ -102,7 +102,7 @@ class Follower {
     });
     const streams = { stdout: start('stdout'), stderr: start('stderr') };
     const take = (from: typeof streams.stdout, length = from.pending.length): Line[] => {
-      const lines = splitLines(from.pending.slice(0, length));
+      const lines = [...splitLines(from.pending.slice(0, length))];
       from.pending = from.pending.slice(length);
       return lines.flatMap((line) => barred(from.pen.line(line), from.bar, view.layout.columns));
     };

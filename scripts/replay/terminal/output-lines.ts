@@ -7,10 +7,13 @@ const TAB_COLUMNS = 8;
 const SEQUENCE = /\x1b\[([\d;]{0,64})m|\x1b\[0?K/g;
 
 /** A carriage return begins a new line too, so that nothing is overwritten. */
-export function splitLines(text: string): string[] {
-  const lines = text.split(/\r?\n|\r/);
-  if (lines.at(-1) === '') lines.pop();
-  return lines;
+export function* splitLines(text: string): Generator<string> {
+  let from = 0;
+  for (const { index, 0: end } of text.matchAll(/\r?\n|\r/g)) {
+    yield text.slice(from, index);
+    from = index + end.length;
+  }
+  if (from < text.length) yield text.slice(from);
 }
 
 export function expandTabs(text: string, fromColumn = 0): string {

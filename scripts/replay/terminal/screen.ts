@@ -8,6 +8,12 @@ export interface Span {
   readonly style?: string;
 }
 export type Line = readonly Span[];
+/** Made as they are shown, since one output may have millions. Go through them only once. */
+export type Lines = Iterable<Line>;
+
+export function* chain(...parts: Lines[]): Lines {
+  for (const part of parts) yield* part;
+}
 
 export const STYLE = { bold: '1', dim: '2', value: '36', removed: '31', added: '32' } as const;
 export const TONES: Readonly<Record<Tone, string>> = {
@@ -20,6 +26,7 @@ export const TONES: Readonly<Record<Tone, string>> = {
 
 const COLUMNS_MIN = 50;
 const COLUMNS_WHEN_PIPED = 120;
+const BATCH_CHARACTERS = 65_536;
 
 /** What a terminal would obey, and what reorders, breaks or hides text. The two joiners are part of some scripts. */
 const UNSAFE = /(?![\u200c\u200d])[\p{Control}\p{Format}\u2028\u2029]/gu;
@@ -117,8 +124,16 @@ export class Screen {
   }
 
   /** Resolves when the lines have left, so that a slow reader holds the writer back. */
-  show(lines: readonly Line[]): Promise<void> {
-    return this.write(lines.map((line) => `${this.#paint(line)}\n`).join(''));
+  async show(lines: Lines): Promise<void> {
+    let batch = '';
+    for (const line of lines) {
+      batch += `${this.#paint(line)}\n`;
+      if (batch.length < BATCH_CHARACTERS) continue;
+      await this.write(batch);
+      if (this.closed) return;
+      batch = '';
+    }
+    await this.write(batch);
   }
 
   /** Only for text that is known to be harmless. */

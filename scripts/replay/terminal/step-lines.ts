@@ -1,4 +1,5 @@
 // One step: a line for what was asked and how it ended, and under it what went in and came out.
+import { isUtf8 } from 'node:buffer';
 import { payloadSize, type Payload } from '../../../actors/protocol/fields.js';
 import { LIMITS } from '../../../actors/protocol/limits.js';
 import type { CommandEnd, FileEntry } from '../../../actors/protocol/results.js';
@@ -7,9 +8,21 @@ import { inputsOf, settingsOf } from '../align.js';
 import { valueOf, type ReadBytes } from '../payload-bytes.js';
 import { durationOf, endOf, showFields, showSpan, showValue } from '../timeline-words.js';
 import type { StepRow } from '../timeline.js';
-import { BARS, bytesBlock, remark, textBlock, type Layout } from './blocks.js';
+import { BARS, bytesBlock, ends, isBinary, remark, textBlock, type Layout } from './blocks.js';
 import { expandTabs } from './output-lines.js';
-import { dim, spaces, STYLE, TONES, widthOf, wrap, wrapWords, type Line, type Span } from './screen.js';
+import {
+  chain,
+  dim,
+  spaces,
+  STYLE,
+  TONES,
+  widthOf,
+  wrap,
+  wrapWords,
+  type Line,
+  type Lines,
+  type Span,
+} from './screen.js';
 
 const TITLE_ROWS = 8;
 /** Of a file that was read, when shortening. */
@@ -59,29 +72,37 @@ async function streamLines(
   stream: 'stdout' | 'stderr',
   layout: Layout,
   read: ReadBytes,
-): Promise<Line[]> {
+): Promise<Lines> {
   const data = await read(end[stream]);
   const droppedBytes = end[`${stream}SizeBytes`] - data.length;
   if (!end.truncated || droppedBytes <= 0) return bytesBlock(data, BARS[stream], layout);
   const middle = Math.ceil(data.length / 2);
-  return [
-    ...bytesBlock(data.subarray(0, middle), BARS[stream], layout),
-    droppedLine(droppedBytes),
-    ...bytesBlock(data.subarray(middle), BARS[stream], layout),
-  ];
+  const [head, tail] = [data.subarray(0, middle), data.subarray(middle)];
+  const dropped = droppedLine(droppedBytes);
+  if (layout.full || isBinary(data)) {
+    return chain(bytesBlock(head, BARS[stream], layout), [dropped], bytesBlock(tail, BARS[stream], layout));
+  }
+  const between = [...dropped, dim(`, of ${showSize(end[`${stream}SizeBytes`])}`)];
+  return ends(head.toString(), between, tail.toString(), BARS[stream], layout.columns);
 }
 
 export function droppedLine(sizeBytes: number): Line {
   return [{ text: `⋮ ${showSize(sizeBytes)} dropped by the output limit`, style: TONES.warning }];
 }
 
-async function fileLines(data: Payload, bar: Span, layout: Layout, read: ReadBytes): Promise<Line[]> {
+async function fileLines(data: Payload, bar: Span, layout: Layout, read: ReadBytes): Promise<Lines> {
   const kept = await read(data, layout.full ? LIMITS.outputBytes : FILE_BYTES);
   const unreadBytes = payloadSize(data) - kept.length;
-  return [
-    ...bytesBlock(kept, bar, layout),
-    ...(unreadBytes > 0 ? [remark(`and ${showSize(unreadBytes)} more`)] : []),
-  ];
+  return chain(
+    bytesBlock(kept, bar, layout),
+    unreadBytes > 0 ? [remark(`and ${showSize(unreadBytes)} more`)] : [],
+  );
+}
+
+function plain(value: unknown): string {
+  const isText = value instanceof Uint8Array && isUtf8(value) && !value.includes(0);
+  if (isText) return Buffer.from(value).toString();
+  return typeof value === 'string' && value !== '' ? value : showValue(value);
 }
 
 /** A value as people read it: text as it is, a map one field a line, a listing as `ls` has it. */
@@ -91,7 +112,6 @@ export function valueText({ action }: StepRow, value: unknown): string {
       .map(({ name, type }) => `${name}${type === 'directory' ? '/' : ''}`)
       .join('\n');
   }
-  const plain = (of: unknown): string => (typeof of === 'string' && of !== '' ? of : showValue(of));
   const isMap =
     typeof value === 'object' && value !== null && Object.getPrototypeOf(value) === Object.prototype;
   const fields = isMap ? Object.entries(value) : [];
@@ -99,15 +119,15 @@ export function valueText({ action }: StepRow, value: unknown): string {
   return fields.map(([key, field]) => `${key}: ${plain(field).replaceAll('\n', '\n  ')}`).join('\n');
 }
 
-export async function resultLines(step: StepRow, layout: Layout, read: ReadBytes): Promise<Line[]> {
+export async function resultLines(step: StepRow, layout: Layout, read: ReadBytes): Promise<Lines> {
   const { result, action } = step;
   if (!result || result.kind === 'none') return [];
   switch (result.kind) {
     case 'command':
-      return [
-        ...(await streamLines(result, 'stdout', layout, read)),
-        ...(await streamLines(result, 'stderr', layout, read)),
-      ];
+      return chain(
+        await streamLines(result, 'stdout', layout, read),
+        await streamLines(result, 'stderr', layout, read),
+      );
     case 'data': {
       const value = await valueOf(step, read);
       if (value === undefined) return fileLines(result.data, BARS.stdout, layout, read);
@@ -127,7 +147,7 @@ export function sentence(text: string, style: string, columns: number): Line[] {
 }
 
 /** A written file's content is shown only in full: most are a task's set-up. */
-export async function inputLines(step: StepRow, layout: Layout, read: ReadBytes): Promise<Line[]> {
+export async function inputLines(step: StepRow, layout: Layout, read: ReadBytes): Promise<Lines> {
   const [input] = inputsOf(step);
   if (!input || (step.action.kind === 'write' && !layout.full)) return [];
   return fileLines(input, BARS.input, layout, read);
@@ -152,11 +172,11 @@ export function detailLines(step: StepRow, { columns }: Layout): Line[] {
   return wrapWords([dim(fields)], columns - 2).flatMap((row) => wrap([dim('· '), ...row], columns));
 }
 
-export async function stepLines(step: StepRow, layout: Layout, read: ReadBytes): Promise<Line[]> {
-  return [
-    ...headLines(step, layout),
-    ...(await inputLines(step, layout, read)),
-    ...(await resultLines(step, layout, read)),
-    ...closingLines(step, layout),
-  ];
+export async function stepLines(step: StepRow, layout: Layout, read: ReadBytes): Promise<Lines> {
+  return chain(
+    headLines(step, layout),
+    await inputLines(step, layout, read),
+    await resultLines(step, layout, read),
+    closingLines(step, layout),
+  );
 }

@@ -8,7 +8,18 @@ import { verdictOf } from '../timeline-verdict.js';
 import { showFields, showSpan, type Tone } from '../timeline-words.js';
 import type { NoteRow, Row, StepRow, Timeline } from '../timeline.js';
 import type { Layout } from './blocks.js';
-import { bold, dim, spaces, TONES, wrapWords, type Line, type Screen, type Span } from './screen.js';
+import {
+  bold,
+  chain,
+  dim,
+  spaces,
+  TONES,
+  wrapWords,
+  type Line,
+  type Lines,
+  type Screen,
+  type Span,
+} from './screen.js';
 import { detailLines, stepLines } from './step-lines.js';
 
 const TIME_COLUMNS = 6;
@@ -56,7 +67,7 @@ export class TimelineView {
   }
 
   /** With `atMs`, the first line gets the time since the sandbox's creation, and `mark`. */
-  showBeside(lines: readonly Line[], atMs: number | null = null, mark: Span = dim('')): Promise<void> {
+  showBeside(lines: Lines, atMs: number | null = null, mark: Span = dim('')): Promise<void> {
     const margin = this.#marginColumns;
     const sinceMs = Math.max(0, (atMs ?? 0) - this.timeline.sandbox.createdAtMs);
     const time = sinceMs < 1000 ? `0.${Math.floor(sinceMs / 100)}s` : showSpan(sinceMs);
@@ -65,16 +76,23 @@ export class TimelineView {
       { ...mark, text: `${mark.text} `.padStart(margin - TIME_COLUMNS) },
     ];
     const blank = [spaces(margin)];
-    return this.screen.show(
-      lines.map((line, at) => [...(at === 0 && atMs !== null ? lead : blank), ...line]),
-    );
+    function* indented(): Lines {
+      let left = atMs === null ? blank : lead;
+      for (const line of lines) {
+        yield [...left, ...line];
+        left = blank;
+      }
+    }
+    return this.screen.show(indented());
   }
 
   showHeader(): Promise<void> {
     const { sandbox, created, steps } = this.timeline;
     const { name, status, attempt, endedAtMs, createdAtMs, labels } = sandbox;
     const life = endedAtMs === null ? '' : ` in ${showSpan(endedAtMs - createdAtMs)}`;
-    const image = [sandbox.image, ...(created?.options.layers ?? [])].join(' + ');
+    const image = [sandbox.image, ...(created?.options.layers ?? [])]
+      .map((of) => of.replace(/^(sha256:\w{12})\w+$/, '$1'))
+      .join(' + ');
     const began = `${new Date(createdAtMs).toISOString().slice(0, 19).replace('T', ' ')} UTC`;
     const facts = [sandbox.backend, image, counted(sandbox.cpus, 'cpu'), showMemory(sandbox.memoryMb), began];
     const lines: Line[] = [
@@ -93,7 +111,13 @@ export class TimelineView {
   showNote({ label, text, tone, atMs }: NoteRow): Promise<void> {
     const style = TONES[tone];
     const shown = this.full || text.length <= NOTE_CHARACTERS ? text : `${text.slice(0, NOTE_CHARACTERS)}…`;
-    const lines = paragraph([{ text: `${label} ${shown}`, style }], this.layout.columns);
+    const lines = paragraph(
+      [
+        { text: `${label}  `, style: tone === 'plain' ? style : `1;${style}` },
+        { text: shown, style },
+      ],
+      this.layout.columns,
+    );
     return this.showBeside(lines, atMs, { text: tone === 'plain' ? '·' : '●', style });
   }
 
@@ -101,7 +125,7 @@ export class TimelineView {
     const { layout } = this;
     const lines = await stepLines(step, layout, this.read);
     const details = withDetails ? detailLines(step, layout) : [];
-    await this.showBeside([...lines, ...details], step.atMs, { text: String(step.number) });
+    await this.showBeside(chain(lines, details), step.atMs, { text: String(step.number) });
   }
 
   showRow(row: Row): Promise<void> {
