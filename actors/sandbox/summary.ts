@@ -1,29 +1,11 @@
 // What lists say about a rollout, folded from its events.
-import type { Blame, ErrorData } from '../protocol/errors.js';
+import type { ErrorData } from '../protocol/errors.js';
 import type { Created, SandboxEvent } from '../protocol/events.js';
-import type { StepEnd } from '../protocol/results.js';
-import { BLAMES, commandOutcome, type RolloutSummary, type StepOutcome } from '../protocol/rollouts.js';
+import type { RolloutSummary } from '../protocol/rollouts.js';
 import { evolveInfo, initialInfo } from './info.js';
+import { blameOf, GRAVITY, rewardOf } from './judgement.js';
 
-const GRAVITY: Readonly<Record<Blame, number>> = { workload: 1, caller: 2, platform: 3 };
-
-/** A stop, or a restart by another worker, is how rollouts are meant to end. */
-export function blameOf(error: Pick<ErrorData, 'code' | 'blame'> | null | undefined): Blame | null {
-  if (typeof error?.code !== 'string' || error.code === 'stopped' || error.code === 'superseded') return null;
-  return BLAMES.includes(error.blame) ? error.blame : null;
-}
-
-export function stepOutcome({ result, error }: StepEnd): StepOutcome {
-  if (error) return 'error';
-  return result?.kind === 'command' ? commandOutcome(result) : 'done';
-}
-
-export function rewardOf({ reward, status }: Readonly<Record<string, unknown>>): number | null {
-  if (typeof reward === 'boolean' || (typeof reward === 'number' && Number.isFinite(reward)))
-    return Number(reward);
-  if (status === 'passed') return 1;
-  return status === 'failed' ? 0 : null;
-}
+export { blameOf, rewardOf, stepOutcome } from './judgement.js';
 
 export function initialSummary(event: Created, atMs: number): RolloutSummary {
   return {

@@ -1,6 +1,7 @@
 // Whose doing a rollout's result was, as far as its record shows.
 import type { Blame, ErrorData } from '../../actors/protocol/errors.js';
-import { isLive, type SandboxInfo } from '../../actors/protocol/info.js';
+import { isLive } from '../../actors/protocol/info.js';
+import { blameOf, rewardOf } from '../../actors/sandbox/judgement.js';
 import { endOf, type Tone } from './timeline-words.js';
 import type { StepRow, Timeline } from './timeline.js';
 
@@ -34,11 +35,6 @@ const DISTURBANCES = {
   held: 'a hold',
 };
 
-function rewardOf({ annotations: { reward, status } }: SandboxInfo): number | null {
-  if (typeof reward === 'number' && Number.isFinite(reward)) return reward;
-  return status === 'passed' ? 1 : status === 'failed' ? 0 : null;
-}
-
 function listed(words: readonly string[]): string {
   return words.length < 2 ? words.join('') : `${words.slice(0, -1).join(', ')} and ${words.at(-1)}`;
 }
@@ -54,27 +50,22 @@ function about(steps: readonly StepRow[], what: string, tone: Tone): Finding[] {
   ];
 }
 
-/** A stop or a restart was asked for, and is nobody's fault. */
-function isFault(error: Partial<ErrorData> | null | undefined): error is ErrorData {
-  return typeof error?.message === 'string' && error.code !== 'stopped' && error.code !== 'superseded';
-}
-
 function faults({ sandbox, steps }: Timeline, blame: Blame, tone: Tone): Finding[] {
   const byCode = new Map<string, StepRow[]>();
   for (const step of steps) {
-    if (!isFault(step.error) || step.error.blame !== blame) continue;
+    if (!step.error || blameOf(step.error) !== blame) continue;
     if (!byCode.get(step.error.code)?.push(step)) byCode.set(step.error.code, [step]);
   }
   const findings = [...byCode].flatMap(([code, failed]) =>
     about(failed, `ended in the error "${code}".`, tone),
   );
-  if (isFault(sandbox.error) && sandbox.error.blame === blame) {
+  if (sandbox.error && blameOf(sandbox.error) === blame) {
     findings.push({ step: null, text: `The sandbox ended in the error "${sandbox.error.code}".`, tone });
   }
   // A refused call is no step, so only the annotation of `rollbox run` knows of it.
-  const noted = sandbox.annotations.error as Partial<ErrorData> | null | undefined;
-  if (findings.length === 0 && isFault(noted) && noted.blame === blame) {
-    findings.push({ step: null, text: `Its worker noted this error: ${noted.message}`, tone });
+  const noted = sandbox.annotations.error as ErrorData | null | undefined;
+  if (findings.length === 0 && noted && blameOf(noted) === blame) {
+    findings.push({ step: null, text: `Its worker noted the error "${noted.code}".`, tone });
   }
   return findings;
 }
@@ -115,7 +106,7 @@ function disturbances({ rows }: Timeline): Finding[] {
 /** One pass over the rows. */
 export function verdictOf(timeline: Timeline): Verdict {
   const { sandbox, steps } = timeline;
-  const reward = rewardOf(sandbox);
+  const reward = rewardOf(sandbox.annotations);
   const platform = faults(timeline, 'platform', 'platform');
   const caller = faults(timeline, 'caller', 'warning');
   const findings = [

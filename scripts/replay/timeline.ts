@@ -1,11 +1,12 @@
 // One attempt's events, folded into the rows that the terminal and the page draw. It uses nothing of Node's.
 // Every text in a row may come from a sandbox or another user: whoever draws it must treat it as hostile.
 import type { Action } from '../../actors/protocol/actions.js';
-import { errorData, type ErrorData } from '../../actors/protocol/errors.js';
+import { errorData, failure, type ErrorData } from '../../actors/protocol/errors.js';
 import type { Created, Ended, StepAccepted } from '../../actors/protocol/events.js';
 import type { SandboxInfo } from '../../actors/protocol/info.js';
-import { commandOutcome, type StepEnd, type StepResult } from '../../actors/protocol/results.js';
+import type { StepEnd, StepResult } from '../../actors/protocol/results.js';
 import type { StepOutcome, TimedEvent, Trajectory } from '../../actors/protocol/rollouts.js';
+import { stepOutcome } from '../../actors/sandbox/judgement.js';
 import { noteOf, outageNote, type NoteRow } from './timeline-notes.js';
 import { titleOf } from './timeline-words.js';
 
@@ -32,11 +33,6 @@ export interface StepRow {
 }
 
 export type Row = StepRow | NoteRow;
-
-function outcomeOf({ result, error }: StepEnd): StepOutcome {
-  if (error) return 'error';
-  return result?.kind === 'command' ? commandOutcome(result) : 'done';
-}
 
 function errorOfOpenSteps({ reason, error }: Ended): ErrorData {
   if (reason !== 'lost') return error;
@@ -70,7 +66,12 @@ export class Timeline {
    * Gives the places in `rows` that were added or replaced, in that order.
    */
   add({ sandbox, events, cursor, outages = [] }: Trajectory): number[] {
-    if (sandbox.id !== this.sandbox.id) throw new Error('Another attempt needs a timeline of its own.');
+    if (sandbox.id !== this.sandbox.id) {
+      throw failure(
+        'not-found',
+        `"${sandbox.name}" is now another sandbox than the one that was being read.`,
+      );
+    }
     this.sandbox = sandbox;
     this.cursor = cursor;
     const changed: number[] = [];
@@ -131,7 +132,7 @@ export class Timeline {
     this.rows[index] = this.steps[number - 1] = {
       ...(this.rows[index] as StepRow),
       endedAtMs,
-      outcome: outcomeOf(end),
+      outcome: stepOutcome(end),
       result: end.result ?? null,
       error: end.error ?? null,
       cutShort,
