@@ -8,7 +8,7 @@ import type { Question, Report, Setup } from './messages.js';
 import { SearchIndex } from './search-index.js';
 
 const IDLE_MS = 600_000;
-const NICENESS = 10;
+const NICENESS = 5;
 
 const report = (message: Report): void => void process.send?.(message);
 const logAt =

@@ -16,6 +16,7 @@ import { measurePause, type PauseSizes } from './overcommit/pause.js';
 import { measureRecovery } from './overcommit/recovery.js';
 import { measureSqueeze, type SqueezeSizes } from './overcommit/squeeze.js';
 import type { Sizes } from './samples.js';
+import { measureSearch } from './search.js';
 import { measureSpeed } from './speed.js';
 
 /** In the order in which they run. */
@@ -29,6 +30,7 @@ const PARTS = [
   'cold',
   'workspaces',
   'fork',
+  'search',
 ] as const;
 type Part = (typeof PARTS)[number];
 
@@ -42,6 +44,7 @@ interface Options extends Sizes, PauseSizes, SqueezeSizes, ColdSizes, WorkspaceS
   readonly idle?: number;
   readonly steps: number;
   readonly cpuRuns: number;
+  readonly trajectories: number;
 }
 
 function partsNamed(text: string, earlier: readonly Part[] = []): Part[] {
@@ -81,6 +84,8 @@ const { only = PARTS, json, ...sizes } = new Command('npm run bench --')
   .option('--workspace-size <size>', 'of each, as in 128MiB', memory, 128)
   .option('--fork-children <count>', 'sandboxes in each group', whole(1, 256), 16)
   .option('--fork-rounds <count>', 'groups of each kind that are timed', whole(1, 1000), 11)
+  .optionsGroup('search:')
+  .option('--trajectories <count>', 'in the index; it is measured at a tenth of them too', whole(10, 1_000_000), 100_000)
   .parse()
   .opts<Options>();
 
@@ -114,6 +119,7 @@ async function reportOf(part: Exclude<Part, 'speed'>, node: TemporaryNode): Prom
   if (part === 'cpu') return measureCpuClasses(node, sizes.cpuRuns);
   if (part === 'pause') return measurePause(node, sizes);
   if (part === 'squeeze') return measureSqueeze(node, sizes);
+  if (part === 'search') return measureSearch(node, sizes.trajectories);
   if (part === 'cold') return withoutNode(node, () => measureFirstCommand(node, sizes));
   if (part === 'workspaces') return withoutNode(node, () => measureWorkspaces(node, sizes));
   if (part === 'fork') return withoutNode(node, () => measureFork(node, sizes));

@@ -3,6 +3,7 @@ import { readFileSync } from 'node:fs';
 import { Argument, Command, Option } from 'commander';
 import { LIMITS } from '../../actors/protocol/limits.js';
 import { addReplayCommands } from '../replay/replay-commands.js';
+import { addArchiveCommands } from '../replay/archive-commands.js';
 import { addImageCommands } from './image/group.js';
 import { addNodeFlags } from './node-flags.js';
 import { addSimCommand } from './sim.js';
@@ -112,6 +113,7 @@ function addSandboxCommands(program: Command): void {
     .description('list sandboxes, oldest first, ended ones too')
     .option('-l, --label <key=value>', 'only those with this label; may be repeated', pairs)
     .option('-s, --status <status>', 'only those in this status, such as paused; may be repeated', repeated)
+    .option('--from <file>', 'read an exported SQLite file instead of the cluster')
     .option('--json', JSON_HELP)
     .addHelpText(
       'after',
@@ -237,6 +239,7 @@ Exit code: 0 on success; 1 if Rollbox or its machines failed; 2 for a wrong comm
   addWorkCommands(program);
   addSandboxCommands(program);
   addReplayCommands(program);
+  addArchiveCommands(program);
   addImageCommands(program);
   addNodeCommands(program);
   addSimCommand(program);
