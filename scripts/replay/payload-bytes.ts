@@ -27,5 +27,11 @@ const PACKED: ReadonlySet<string> = new Set(['remember', 'list', 'serial']);
 /** Undefined for a step whose data is plain bytes, or that has none. */
 export async function valueOf({ action, result }: StepRow, read: ReadBytes): Promise<unknown> {
   if (result?.kind !== 'data' || !PACKED.has(action.kind)) return undefined;
-  return decode(await read(result.data, payloadSize(result.data))) ?? null;
+  const data = await read(result.data, payloadSize(result.data));
+  try {
+    return decode(data) ?? null;
+  } catch {
+    // A client that speaks the protocol itself may remember any bytes.
+    return undefined;
+  }
 }
