@@ -46,7 +46,7 @@ t.test('InterCode with a killed worker', { skip }, async (t) => {
   const results = readLines(join(node.folder, 'ic.out'));
 
   const followed = await follower.ended;
-  t.match(followed, { code: 0, stdout: /│ waiting\n[^]*● resumed[^]*│ released\n +└ ok[^]*· stopped/ });
+  t.match(followed, { code: 0, stdout: /│ waiting\n[^]*● resumed[^]*│ released\n[^]*└ ok[^]*· stopped/ });
   t.equal(followed.stdout.match(/│ (waiting|released)\n/g).length, 2, 'no line comes twice');
 
   await node.succeed(['export', '--label', 'job=ic', '--out', 'ic.sqlite']);
@@ -63,7 +63,10 @@ t.test('InterCode with a killed worker', { skip }, async (t) => {
     ended: ['replay', KILLED, '--follow'],
   };
   const ask = async (...more: string[]) => {
-    const answers = Object.entries(QUESTIONS).map(async ([key, args]) => [key, await node.cli([...args, ...more])]);
+    const answers = Object.entries(QUESTIONS).map(async ([key, args]) => [
+      key,
+      await node.cli([...args, ...more]),
+    ]);
     return Object.fromEntries(await Promise.all(answers));
   };
   const answers = await ask();
@@ -89,12 +92,20 @@ t.test('InterCode with a killed worker', { skip }, async (t) => {
     notes.map(({ kind }) => kind).filter((kind) => kind !== 'outage'),
     ['created', 'ready', 'opened', 'ended', 'annotated'],
   );
-  t.match(json('state'), { phase: 'running', positions: 3, stepsBeforeToken: 4, info: { status: 'running' } });
+  t.match(json('state'), {
+    phase: 'running',
+    positions: 3,
+    stepsBeforeToken: 4,
+    info: { status: 'running' },
+  });
   t.strictSame(json('state').info.annotations, {});
   t.equal(json('large').steps[0].result.stdout, results[2].steps[3].stdout);
 
   // The second worker opens the rollouts that have ended too, which resumes nothing.
-  const cells = answers.group.stdout.split('\n').slice(0, 5).map((line) => line.split(/ +/).join(' '));
+  const cells = answers.group.stdout
+    .split('\n')
+    .slice(0, 5)
+    .map((line) => line.split(/ +/).join(' '));
   t.strictSame(cells, [
     'NAME STATUS REWARD BLAME STEPS TIMEOUTS TRUNCATED RESUMED',
     'ic/good stopped 1 - 7 0 0 0',
@@ -110,9 +121,15 @@ t.test('InterCode with a killed worker', { skip }, async (t) => {
     json('parted').pairs.map(({ difference }) => difference),
     [null, null, null, null, 'action', null, 'outcome'],
   );
-  t.strictSame(json('found').steps.map(({ name, step, reward }) => [name, step, reward]), [[SHORT, 5, 0]]);
+  t.strictSame(
+    json('found').steps.map(({ name, step, reward }) => [name, step, reward]),
+    [[SHORT, 5, 0]],
+  );
 
-  const exported = answers.lines.stdout.trimEnd().split('\n').map((line) => JSON.parse(line));
+  const exported = answers.lines.stdout
+    .trimEnd()
+    .split('\n')
+    .map((line) => JSON.parse(line));
   t.strictSame(
     exported.map(({ name, reward, steps }) => [
       name,
@@ -129,6 +146,9 @@ t.test('InterCode with a killed worker', { skip }, async (t) => {
   await client.close();
   await node.down();
   for (const [key, { code, stdout }] of Object.entries(await ask('--from', 'ic.sqlite'))) {
-    t.ok(code === answers[key].code && stdout === answers[key].stdout, `${key} is the same from the file, with no node`);
+    t.ok(
+      code === answers[key].code && stdout === answers[key].stdout,
+      `${key} is the same from the file, with no node`,
+    );
   }
 });

@@ -48,7 +48,8 @@ t.test('a history that comes in pieces gives the same rows, and each change is r
   for (let cut = 1; cut < whole.events.length; cut++) {
     const timeline = new Timeline({ ...whole, events: whole.events.slice(0, cut) });
     const copy = [...timeline.rows];
-    for (const at of timeline.add({ ...whole, events: whole.events.slice(cut) })) copy[at] = timeline.rows[at];
+    for (const at of timeline.add({ ...whole, events: whole.events.slice(cut) }))
+      copy[at] = timeline.rows[at];
     t.strictSame(copy, new Timeline(whole).rows, `cut at ${cut}`);
   }
 });
@@ -68,8 +69,16 @@ t.test('the verdict claims only what is on record', async (t) => {
 
   const remember = accepted(2, { kind: 'remember' }, { key: 'turn' });
   const verifier = accepted(3, exec('pytest'), { position: 2 });
-  const { findings } = verdict(commandEnd(1, { exitCode: 1 }), remember, verifier, commandEnd(3, { exitCode: 127 }));
-  t.match(findings, [{ step: 3, text: /not found/ }, { step: 1, text: /before the first remembered value/ }]);
+  const { findings } = verdict(
+    commandEnd(1, { exitCode: 1 }),
+    remember,
+    verifier,
+    commandEnd(3, { exitCode: 127 }),
+  );
+  t.match(findings, [
+    { step: 3, text: /not found/ },
+    { step: 1, text: /before the first remembered value/ },
+  ]);
 });
 
 /** A command is a script, or a script and how it ended. */
@@ -84,7 +93,15 @@ const never = () => Promise.reject(new Error('Nothing needs to be fetched.'));
 
 t.test('an extra step shifts nothing, and each kind of difference is told', async (t) => {
   const left = steps('a', 'b', 'c', ['d', { exitCode: 1 }], ['e', { stdout: Buffer.from('1') }], 'f');
-  const right = steps('a', 'extra', 'b', 'other', 'd', ['e', { stdout: Buffer.from('2') }], ['f', { durationMs: 9 }]);
+  const right = steps(
+    'a',
+    'extra',
+    'b',
+    'other',
+    'd',
+    ['e', { stdout: Buffer.from('2') }],
+    ['f', { durationMs: 9 }],
+  );
   const { pairs, partsAt } = await align(left, right, never);
   t.strictSame(pairs.map(Object.values), [
     [1, 1, null],
@@ -108,8 +125,13 @@ t.test('every step is in one pair, in order', async (t) => {
   const scripts = fc.array(fc.constantFrom('a', 'b', 'c'), { maxLength: 12 });
   const holds = fc.asyncProperty(scripts, scripts, async (ours, theirs) => {
     const { pairs, partsAt } = await align(steps(...ours), steps(...theirs), never);
-    const inOrder = (side, of) => pairs.flatMap((pair) => pair[side] ?? []).join() === of.map((_, at) => at + 1).join();
-    return inOrder('left', ours) && inOrder('right', theirs) && (partsAt === null) === (ours.join() === theirs.join());
+    const inOrder = (side, of) =>
+      pairs.flatMap((pair) => pair[side] ?? []).join() === of.map((_, at) => at + 1).join();
+    return (
+      inOrder('left', ours) &&
+      inOrder('right', theirs) &&
+      (partsAt === null) === (ours.join() === theirs.join())
+    );
   });
   await t.resolves(fc.assert(holds, { seed: 1 }));
 });

@@ -96,7 +96,7 @@ function points(rows: readonly RolloutSummary[], rewarded: readonly Rewarded[]):
   const names = [best, worst].map(({ sandbox }) => shellWord(sandbox.name)).join(' ');
   const text =
     best.reward === worst.reward
-      ? `All ${fair.length} with no such fault got ${showReward(best.reward)}.`
+      ? `All ${fair.length} with no such fault got ${showReward(best.reward)}.${best.reward > 0 ? '' : ' None shows that the task can be solved.'}`
       : `Best against worst: rollbox diff ${names}`;
   return [...found, { text: found.length > 0 ? text : text.replace(' with no such fault', '') }];
 }

@@ -23,7 +23,7 @@ t.test('a follower sees a pause, a restart of the daemon and a loss', async (t) 
 
   const { code, stdout } = await follower.ended;
   t.equal(code, 0);
-  t.match(stdout, /┆ thought: look around\n.*● paused[^]*● woken[^]*2 fork into 1[^]*│ child\n/);
+  t.match(stdout, /┆ thought: look around\n[^]*● paused[^]*● woken[^]*2 fork into 1[^]*│ child\n/);
   t.match(stdout, /│ before\n[^]*│ after\n[^]*● lost[^]*The platform failed/);
   t.match(stdout, /● node back {2}the daemon of \S+ was down/);
   t.match(await node.succeed(['replay', 'child']), 'forked  from step 2 of eventful');

@@ -36,9 +36,24 @@ async function outputOf(text: string, options = {}, more = {}): Promise<string[]
   return lines.slice(6, lines.lastIndexOf('', -2)).map((line) => line.slice(11));
 }
 
-const PIECES = ['\x1b[2J', '\x1b]0;', '\x07', '\x1b[31m', '\x1b[8m', '\x1b', '\x9b', '\r', '\n', '\b', '\t', '\0'];
+const PIECES = [
+  '\x1b[2J',
+  '\x1b]0;',
+  '\x07',
+  '\x1b[31m',
+  '\x1b[8m',
+  '\x1b',
+  '\x9b',
+  '\r',
+  '\n',
+  '\b',
+  '\t',
+  '\0',
+];
 const MARKS = ['\u202e', '\u2066', '\u2028', '\u200b', '\u0301', '日', '😀', ' ', 'x'.repeat(49), 'reward 1'];
-const hostile = fc.array(fc.constantFrom(...PIECES, ...MARKS), { maxLength: 40 }).map((pieces) => pieces.join(''));
+const hostile = fc
+  .array(fc.constantFrom(...PIECES, ...MARKS), { maxLength: 40 })
+  .map((pieces) => pieces.join(''));
 
 t.test('no text of anybody else drives the terminal, or overflows a row', async (t) => {
   const holds = fc.asyncProperty(hostile, fc.boolean(), async (text, full) => {
@@ -60,13 +75,19 @@ t.test('every row of output is behind a bar', async (t) => {
     (await outputOf(text, { full: true })).every((row) => row.startsWith('│')),
   );
   await t.resolves(fc.assert(holds, { seed: 1 }));
-  t.strictSame(await outputOf('a\tb\r\n50%\r100%\n\x1b[2J'), ['│ a       b', '│ 50%', '│ 100%', '│ \\x1b[2J']);
+  t.strictSame(await outputOf('a\tb\r\n50%\r100%\n\x1b[2J'), [
+    '│ a       b',
+    '│ 50%',
+    '│ 100%',
+    '│ \\x1b[2J',
+  ]);
 });
 
 t.test('text colours are kept, on a terminal that wants them', async (t) => {
   const history = writing('\x1b[01;31;44;8m\x1b[Kred\nstill\x1b[m \x1b[48;5;31mplain \x1b[38;5;208morange');
   const text = await drawn(history);
-  for (const kept of ['\x1b[1;31mred\x1b[0m', '\x1b[1;31mstill\x1b[0m plain \x1b[38;5;208morange']) t.match(text, kept);
+  for (const kept of ['\x1b[1;31mred\x1b[0m', '\x1b[1;31mstill\x1b[0m plain \x1b[38;5;208morange'])
+    t.match(text, kept);
   t.notMatch(await drawn(history, { isTTY: false }), '\x1b');
   t.notMatch(await drawn(history, { env: { NO_COLOR: '1' } }), '\x1b');
 });
