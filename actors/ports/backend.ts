@@ -3,6 +3,7 @@ import type { Reclaimable } from '../protocol/events.js';
 import type { Use } from '../protocol/info.js';
 import type { Accelerator, BackendKind, ResolvedImage, SandboxSpec } from '../protocol/options.js';
 import type { CommandEnd, FileEntry, OutputPieces } from '../protocol/results.js';
+import type { ScreenResult, ScreenWork } from './screen.js';
 
 /** Bytes for a step. Reading may stall while the store is away, and may start again from any offset. */
 export interface Source {
@@ -91,6 +92,11 @@ export interface Guest {
    * longer has it, that is `outcome-unknown`. (A `read` or `list` that was cut short may read again.)
    */
   run(number: number, work: Work): Promise<WorkResult>;
+  /**
+   * Only for a full VM. As `run`, with which it shares the numbers. Input is sent at most once, and in that order:
+   * where an earlier daemon may have sent part of it, that is `outcome-unknown`.
+   */
+  screen?(number: number, work: ScreenWork): Promise<ScreenResult>;
   /** The step's end is in the journal, so the guest may forget it. Never throws. */
   acknowledge(number: number): void;
 

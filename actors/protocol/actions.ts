@@ -3,6 +3,7 @@ import { z } from 'zod';
 import * as field from './fields.js';
 import { imageName } from './images.js';
 import { LIMITS } from './limits.js';
+import * as screen from './screen.js';
 
 const script = field.systemText(LIMITS.commandBytes);
 const argv = z
@@ -85,6 +86,13 @@ export const action = z.discriminatedUnion('kind', [
     labels: field.labels.nullish(),
     carry: z.enum(['files', 'memory']).nullish(),
   }),
+  /** A full VM's screen, as a PNG. */
+  kind('screenshot', {}),
+  /** Types `text`, or presses each of `keys`. */
+  kind('keyboard', screen.keyboardFields).superRefine(screen.checkKeyboard),
+  kind('mouse', screen.mouseFields).superRefine(screen.checkMouse),
+  /** Sends `write` to the serial port, or else reads from `offset`, up to `until` if that comes within `timeoutMs`. */
+  kind('serial', screen.serialFields).superRefine(screen.checkSerial),
   /** `inputs` is a digest of the caller's inputs. The value travels beside the action, and is not compared. */
   kind('remember', { inputs: z.string().max(128).nullish() }),
 ]);
@@ -100,6 +108,13 @@ export function isBackground(of: Pick<Action, 'kind'>): boolean {
 /** Steps that the node performs on the sandbox, from outside. */
 export function isCapture(of: Action): of is ActionOf<'snapshot' | 'fork'> {
   return of.kind === 'snapshot' || of.kind === 'fork';
+}
+
+export type ScreenAction = ActionOf<'screenshot' | 'keyboard' | 'mouse' | 'serial'>;
+
+/** Steps that work a full VM from outside, and need no guest in it. */
+export function isScreen(of: Action): of is ScreenAction {
+  return of.kind === 'screenshot' || of.kind === 'keyboard' || of.kind === 'mouse' || of.kind === 'serial';
 }
 
 /** The bytes that an action brings, if any. */

@@ -1,4 +1,5 @@
 import type { Guest } from '../ports/backend.js';
+import { isScreen } from '../protocol/actions.js';
 import { errorData, errorFrom, failure, hasCode, messageOf, RollboxError } from '../protocol/errors.js';
 import type { StepAccepted } from '../protocol/events.js';
 import type { StepEnd } from '../protocol/results.js';
@@ -9,6 +10,7 @@ import type { Context } from './context.js';
 import { Payloads } from './payloads.js';
 import { redactorFor } from './redactor.js';
 import { keepResult } from './results.js';
+import { runOnScreen } from './screen.js';
 
 export function endOfFailure(err: unknown, guest: Guest | null): StepEnd {
   const data =
@@ -45,12 +47,16 @@ export async function perform(
   const exhaustions = step.number <= guest.highWater ? 0 : context.host.disk().exhaustions;
   let end: StepEnd;
   try {
-    const work = workOf(step.action, (payload) => payloads.source(payload), roomBytes);
-    const result = await guest.run(step.number, work);
-    if (!actor.live) return;
-    end = {
-      result: await keepResult(result, step.number, payloads, redactorFor(guest.secretValues), mayPut),
-    };
+    if (isScreen(step.action)) {
+      end = { result: await runOnScreen(guest, step.number, step.action, payloads, mayPut) };
+    } else {
+      const work = workOf(step.action, (payload) => payloads.source(payload), roomBytes);
+      const result = await guest.run(step.number, work);
+      if (!actor.live) return;
+      end = {
+        result: await keepResult(result, step.number, payloads, redactorFor(guest.secretValues), mayPut),
+      };
+    }
   } catch (err) {
     if (!actor.live) return;
     if (hasCode(err, 'lost')) return actor.lose(err.message.replace(/\.$/, ''));

@@ -1,4 +1,4 @@
-import { isBackground, type Action } from '../protocol/actions.js';
+import { isBackground, isScreen, type Action } from '../protocol/actions.js';
 import { check } from '../protocol/check.js';
 import { errorData, errorFrom, failure } from '../protocol/errors.js';
 import type { SandboxEvent, StepAccepted } from '../protocol/events.js';
@@ -61,6 +61,12 @@ function requireRoom(state: SandboxState, action: Action): void {
 export function decideStep(state: SandboxState, request: Request<'step'>, bytesMax: number): SandboxEvent[] {
   const { action, position, value } = request;
   // First, so that a replay meets the refusal that the first run met, though the sandbox has been stopped since.
+  if (isScreen(action) && state.spec.backend !== 'vm') {
+    throw failure(
+      'unsupported',
+      `The ${state.spec.backend} backend has no screen, keyboard, mouse or serial port. Use backend: 'vm'.`,
+    );
+  }
   requireBudget(state, 0, bytesMax);
   requireRunning(state);
   if (position != null && position !== state.positions + 1) {

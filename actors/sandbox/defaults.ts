@@ -1,7 +1,7 @@
 // Turns what a caller gave into what a backend is asked for.
 import assert from 'node:assert/strict';
 import type { Source, Work } from '../ports/backend.js';
-import { isBackground, isCapture, type Action } from '../protocol/actions.js';
+import { isBackground, isCapture, isScreen, type Action } from '../protocol/actions.js';
 import type { Payload } from '../protocol/fields.js';
 import { DEFAULTS, LIMITS } from '../protocol/limits.js';
 import type { ResolvedImage, SandboxOptions, SandboxSpec } from '../protocol/options.js';
@@ -60,6 +60,7 @@ function commandWork(action: CommandAction, source: (payload: Payload) => Source
 export function workOf(action: Action, source: (payload: Payload) => Source, roomBytes: number): Work {
   assert(action.kind !== 'remember', 'a remember is finished when it is accepted');
   assert(!isCapture(action), 'the guest takes no part in a snapshot');
+  assert(!isScreen(action), 'nor in what is done to a screen');
   switch (action.kind) {
     case 'exec':
     case 'shell':

@@ -18,12 +18,12 @@ export function awaitedCapture(state: SandboxState): StepAccepted | undefined {
   );
 }
 
-/** A file call always ends, and half of one would be no state that the caller ever saw. Commands are only frozen. */
+const AWAITED: readonly string[] = ['write', 'remove', 'keyboard', 'mouse'];
+
+/** File calls and input always end, and half of one would be no state that the caller ever saw. Commands are only frozen. */
 export function mayCapture(state: SandboxState, { number }: StepAccepted): boolean {
   if (state.phase !== 'running' || number >= (state.rest.hold?.from ?? Infinity)) return false;
-  return !state.open.some(
-    (step) => step.number < number && (step.action.kind === 'write' || step.action.kind === 'remove'),
-  );
+  return !state.open.some((step) => step.number < number && AWAITED.includes(step.action.kind));
 }
 
 export function childNames(parent: string, number: number, action: ActionOf<'fork'>): string[] {

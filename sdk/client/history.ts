@@ -9,6 +9,7 @@ import { Channel } from './channel.js';
 import type { Link } from './link.js';
 import { fetchPayload } from './payloads.js';
 import { commandResult } from './results.js';
+import { serialOutput } from './screen.js';
 import type { History, HistoryStep } from './types.js';
 
 /** A file that was read may have gigabytes. Larger ones than this are named, not fetched. */
@@ -25,7 +26,9 @@ async function readableStep(
   const { number, key, position, caller, action, atMs } = accepted;
   const result = end?.result;
   let value: HistoryStep['value'] = null;
-  if (result?.kind === 'data' && action.kind !== 'read') {
+  if (result?.kind === 'data' && action.kind === 'serial') {
+    value = serialOutput(await fetchPayload(channel, result.data, signal));
+  } else if (result?.kind === 'data' && action.kind !== 'read' && action.kind !== 'screenshot') {
     value = decode(await fetchPayload(channel, result.data, signal)) as HistoryStep['value'];
   } else if (result?.kind === 'data') {
     const shown = payloadSize(result.data) <= FILE_BYTES_SHOWN;

@@ -9,11 +9,12 @@ import { Files, type Transfers } from './files.js';
 import { fork } from './fork.js';
 import type { Link } from './link.js';
 import { readOutput } from './output.js';
-import { outgoing } from './payloads.js';
+import { fetchPayload, outgoing } from './payloads.js';
 import { Process, Terminal } from './process.js';
 import { remember } from './remember.js';
 import { askUntilSettled } from './rest.js';
-import { commandResult, resultOf } from './results.js';
+import { commandResult, dataOf, resultOf } from './results.js';
+import { Keyboard, Mouse, Serial } from './screen.js';
 import { planStep, Steps, type Plan } from './steps.js';
 import type {
   Command,
@@ -85,6 +86,25 @@ export class Sandbox {
 
   get files(): Files {
     return (this.#files ??= new Files(this.#steps, this.#transfers));
+  }
+
+  /** Only a full VM has these three. */
+  get keyboard(): Keyboard {
+    return new Keyboard(this.#steps);
+  }
+
+  get mouse(): Mouse {
+    return new Mouse(this.#steps);
+  }
+
+  get serial(): Serial {
+    return new Serial(this.#steps);
+  }
+
+  /** A full VM's screen, as a PNG. */
+  async screenshot(options?: StepOptions): Promise<Uint8Array> {
+    const plan = planStep('screenshot', { kind: 'screenshot' }, options);
+    return this.#steps.complete(plan, (end) => fetchPayload(this.#steps, dataOf(end), plan.signal));
   }
 
   /** Runs a script, or an argv array, in a fresh process. A non-zero exit is a result, not an exception. */

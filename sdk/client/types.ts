@@ -122,6 +122,50 @@ export interface OutputChunk {
   readonly text: string;
 }
 
+export interface KeyboardOptions extends StepOptions {
+  /** The pause after each key. Default: 10. */
+  readonly delayMs?: number;
+}
+
+export interface MouseOptions extends StepOptions {
+  /** Keys that are down throughout, as in "shift" or "ctrl+alt". */
+  readonly hold?: string;
+}
+
+export interface ButtonOptions extends MouseOptions {
+  /** Default: 'left'. */
+  readonly button?: 'left' | 'middle' | 'right';
+}
+
+/** Clicks of the wheel. Negative is up, or left. */
+export interface ScrollOptions extends MouseOptions {
+  readonly down?: number;
+  readonly right?: number;
+}
+
+export interface SerialWriteOptions extends StepOptions {
+  /** How long to wait for a machine that reads too little. Default: a minute. */
+  readonly timeoutMs?: number;
+}
+
+export interface SerialReadOptions extends StepOptions {
+  /** Among all the bytes that the machine has ever sent. Default: 0. */
+  readonly offset?: number;
+  readonly until?: string;
+  /** How long to wait for `until`. Default: a minute. */
+  readonly timeoutMs?: number;
+}
+
+export interface SerialOutput {
+  readonly text: string;
+  readonly data: Uint8Array;
+  /** Past the one asked for only if the log has dropped the bytes between. */
+  readonly offset: number;
+  readonly nextOffset: number;
+  /** The output ends with `until`. False if the time ran out first. */
+  readonly found: boolean;
+}
+
 export interface HistoryStep {
   readonly number: number;
   /** Its key, or else its position. */
@@ -133,8 +177,8 @@ export interface HistoryStep {
   readonly finishedAtMs: number | null;
   /** Set for a command, a background process or a terminal that has a result. */
   readonly result: CommandResult | null;
-  /** What a `read` (bytes), a `list` or a `remember` gave, a snapshot's image, or a fork's children.
-   * A large file is shown as `{ blob, sizeBytes }`. */
+  /** What a `read` or a `screenshot` (bytes), a `list`, a `remember` or a serial read gave, a snapshot's image, or a
+   * fork's children. A large file or picture is shown as `{ blob, sizeBytes }`. */
   readonly value: Uint8Array | readonly FileEntry[] | NonNullable<unknown> | null;
   readonly error: ErrorData | null;
 }
