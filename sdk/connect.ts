@@ -45,6 +45,10 @@ const connectOptions = z.strictObject({
   retryForMs: z.union([z.number().min(0), z.literal(Infinity)], 'must be a number from 0').nullish(),
   /** Recorded with every step. Default: the host's name and the process id. */
   caller: field.text.max(256).nullish(),
+  /** Hears what a node is setting up for a backend's first sandbox. Default: a line on stderr. */
+  onProgress: z
+    .custom<(message: string) => void>((value) => typeof value === 'function', 'must be a function')
+    .nullish(),
 });
 export type ConnectOptions = z.infer<typeof connectOptions>;
 
@@ -164,6 +168,7 @@ export async function connect(given?: ConnectOptions): Promise<Client> {
     project,
     caller,
     retryForMs: options.retryForMs,
+    onProgress: options.onProgress ?? ((message) => process.stderr.write(`rollbox: ${message}\n`)),
     transfers: { upload, download },
     imageBuilder: async (client, given) => (await import('./build/build.js')).buildImage(client, given),
     close: () => transport.close(),

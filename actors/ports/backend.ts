@@ -116,6 +116,8 @@ export interface Placement {
   readonly spec: SandboxSpec;
   /** Called at most once, if the guest dies other than by `destroy`. */
   readonly onGone: (reason: string) => void;
+  /** Says what a creation is waiting for, if that is the backend's set-up on first use. */
+  readonly onProgress?: (message: string) => void;
 }
 
 /** Sandboxes outlive the process that holds this object. Calls for one id never overlap, apart from the measures. */

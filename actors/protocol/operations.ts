@@ -161,9 +161,14 @@ export type JobProgress<Result> =
   | { readonly status: 'failed'; readonly error: ErrorData };
 
 export interface Replies {
-  /** While 'pending', send the same request again to `node`. */
+  /** While 'pending', send the same request again to `node`. `progress` says what that node is setting up. */
   open:
-    | { readonly status: 'pending'; readonly node: string; readonly seen?: string | null }
+    | {
+        readonly status: 'pending';
+        readonly node: string;
+        readonly seen?: string | null;
+        readonly progress?: string;
+      }
     | { readonly status: 'open'; readonly sandbox: SandboxInfo; readonly resumed: boolean };
   find: { readonly sandbox: SandboxInfo };
   /**

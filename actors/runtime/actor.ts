@@ -42,6 +42,8 @@ export class SandboxActor implements Listener {
   /** Set while the sandbox is running or paused and its guest is connected. */
   guest: Guest | null = null;
   cleaned = false;
+  /** The latest that its backend has said of a slow creation. */
+  progress: string | null = null;
   /** Blobs of reads that are under way or have failed. No event counts them against the journal budget. */
   unrecordedBytes = 0;
   private touchedAtMs = 0;
@@ -241,7 +243,7 @@ export class SandboxActor implements Listener {
         this.context.reached('creation-redone');
         await this.backend.destroy(this.id);
       }
-      guest = await this.backend.create(placement);
+      guest = await this.backend.create({ ...placement, onProgress: (message) => (this.progress = message) });
     } catch (err) {
       this.context.logger.error({ err, sandbox: this.id }, 'failed to create a sandbox');
       return this.end(failedToStart(messageOf(err)));

@@ -60,6 +60,8 @@ export const open: Handler<'open'> = async (parts, project, request) => {
       if (!create) {
         const reply = await finish(target, request, leftMs());
         if (reply) return reply;
+        const progress = target.actor?.progress;
+        if (progress) return { status: 'pending', node: context.node, progress };
         break;
       }
       if (placed || !(await importNamed(parts, request.options ?? {}, leftMs))) break;

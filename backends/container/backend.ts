@@ -55,7 +55,7 @@ export class ContainerBackend implements Backend {
 
   /** `sandboxes` is the open folder of that name. */
   constructor(
-    private readonly site: Site,
+    readonly site: Site,
     workshop: Workshop,
     private readonly sandboxes: FileHandle,
     private readonly logger: Logger,
@@ -167,6 +167,11 @@ export class ContainerBackend implements Backend {
   async list(): Promise<string[]> {
     const found = await Promise.all([idsWithFolders(this.site.home), idsWithCgroups(this.site.tree)]);
     return [...new Set(found.flat())].sort();
+  }
+
+  /** For other backends, which start their processes from the same launcher and layers. */
+  workshop(): Promise<Workshop> {
+    return this.#liveWorkshop();
   }
 
   /** Leaves the sandboxes running, for a later daemon to adopt. */

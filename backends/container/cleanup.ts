@@ -8,6 +8,7 @@ import { childrenOf, emptyCgroup, findTree, launcherCgroup, removeTree } from '.
 import { processesIn } from '../host/delegation.js';
 import { distinct, ownHierarchies } from '../host/hierarchies.js';
 import { attachedLoops } from '../host/layer-mounts.js';
+import { allMachineFolders, machinesFolder } from '../host/qemu/folders.js';
 import { SandboxCgroups, idsWithCgroups } from '../host/sandbox-cgroups.js';
 import { removeSwap, swapLeftovers } from '../host/swap.js';
 import { runTool } from '../host/tools.js';
@@ -38,7 +39,7 @@ export async function leftovers(home: string): Promise<string[]> {
     ...cgroups.map((folder) => `cgroup ${folder}`),
     ...(await attachedLoops(backendFolder(home))).map((device) => `loop device ${device}`),
     ...folders.flatMap((folder) => loopOf(folder) ?? []).map((name) => `loop device /dev/${name}`),
-    ...folders.map((folder) => `folder ${folder}`),
+    ...[...folders, ...(await allMachineFolders(home))].map((folder) => `folder ${folder}`),
     ...(existsSync(probeHome(home)) ? await leftovers(probeHome(home)) : []),
   ];
 }
@@ -54,7 +55,7 @@ async function awaitLoops(folder: string): Promise<void> {
   }
 }
 
-/** Kills every container of the home. No daemon may be running on it. Can be repeated after a failure. */
+/** Kills every container and virtual machine of the home. No daemon may be running on it. Can be repeated after a failure. */
 export async function removeEverything({ home, logger }: { home: string; logger: Logger }): Promise<void> {
   if (existsSync(probeHome(home))) await removeEverything({ home: probeHome(home), logger });
   const folder = backendFolder(home);
@@ -67,6 +68,6 @@ export async function removeEverything({ home, logger }: { home: string; logger:
   await awaitLoops(folder);
   for (const id of await idsWithFolders(home)) await awaitDetached(sandboxFolder(home, id));
   const [program, ...args] = removalCommand(folder);
-  await runTool(program, args);
+  await runTool(program, [...args, machinesFolder(home)]);
   logger.info({ sandboxes: ids.size }, 'removed all containers');
 }

@@ -1,6 +1,5 @@
 import { mkdir, open } from 'node:fs/promises';
 import { resolve } from 'node:path';
-import type { Backend, Host } from '../../actors/ports/backend.js';
 import type { Logger } from '../../actors/ports/world.js';
 import { findTree, workloadCgroups } from '../host/cgroup-tree.js';
 import { DiskWatch } from '../host/disk-watch.js';
@@ -26,9 +25,7 @@ export interface ContainerOptions {
 }
 
 /** The caller makes sure that no other process has this home open. `close` leaves the sandboxes running. */
-export async function openContainerBackend(
-  options: ContainerOptions,
-): Promise<Backend & { readonly host: Host; close(): Promise<void> }> {
+export async function openContainerBackend(options: ContainerOptions): Promise<ContainerBackend> {
   if (process.geteuid?.() !== 0) {
     throw new Error('Containers need root, to mount layers and make cgroups. Start the node with sudo.');
   }

@@ -53,22 +53,38 @@ export interface ProgramOptions {
   readonly onProgress?: (message: string) => void;
 }
 
-/** Quick when all are built. Two callers at once may both compile; each sees only whole files. */
-export async function buildPrograms({ store, home, onProgress }: ProgramOptions): Promise<Programs> {
-  const place = localPlace(store, home);
-  async function build(name: string, owner: string, make: Make): Promise<string> {
-    const folder = join(BACKENDS, owner, 'program');
-    const files = (await readdir(folder)).filter((file) => /\.[ch]$/.test(file)).sort();
-    const hash = createHash('sha256').update(JSON.stringify([process.arch, FLAGS, files]));
-    for (const file of files) hash.update(await readFile(join(folder, file))).update('\0');
-    const path = resolve(place, 'programs', `${name}-${hash.digest('hex').slice(0, 16)}`);
-    if (await unlessMissing(stat(path))) return path;
-    onProgress?.(`Compiling the ${name} program`);
-    const sources = files.filter((file) => file.endsWith('.c')).map((file) => join(folder, file));
-    await publish(path, (draft) => make(sources, draft));
-    return path;
-  }
+export interface Recipe {
+  readonly name: string;
+  /** The folder of backends/ whose program/ holds the sources. */
+  readonly owner: string;
+  /** Other files that those include, from backends/. */
+  readonly includes?: readonly string[];
+  readonly make?: Make;
+}
 
+/** Gives its path. Quick when it is built. Two callers at once may both compile; each sees only whole files. */
+export async function buildProgram(
+  { store, home, onProgress }: ProgramOptions,
+  recipe: Recipe,
+): Promise<string> {
+  const { name, owner, includes = [], make = compile } = recipe;
+  const folder = join(BACKENDS, owner, 'program');
+  const files = (await readdir(folder)).filter((file) => /\.[ch]$/.test(file)).sort();
+  const hash = createHash('sha256').update(JSON.stringify([process.arch, FLAGS, files]));
+  for (const file of files) hash.update(await readFile(join(folder, file))).update('\0');
+  for (const file of includes) hash.update(await readFile(join(BACKENDS, file))).update('\0');
+  const path = resolve(localPlace(store, home), 'programs', `${name}-${hash.digest('hex').slice(0, 16)}`);
+  if (await unlessMissing(stat(path))) return path;
+  onProgress?.(`Compiling the ${name} program`);
+  const sources = files.filter((file) => file.endsWith('.c')).map((file) => join(folder, file));
+  await publish(path, (draft) => make(sources, draft));
+  return path;
+}
+
+/** What every node needs. */
+export async function buildPrograms(options: ProgramOptions): Promise<Programs> {
+  const build = (name: string, owner: string, make: Make): Promise<string> =>
+    buildProgram(options, { name, owner, make });
   const [guest, launcher, seccomp] = await Promise.all([
     build('guest', 'guest', compile),
     build('launcher', 'host', compile),

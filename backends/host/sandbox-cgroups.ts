@@ -61,14 +61,14 @@ export class SandboxCgroups {
   readonly workload: Folders;
 
   /** Without a `priority`, it looks where the sandbox is. */
-  constructor(tree: CgroupTree, id: string, priority?: Priority) {
+  constructor(tree: CgroupTree, id: string, priority?: Priority, prefix = PREFIX) {
     this.#tree = tree;
-    this.#guest = join(tree.roots.pids, 'guests', PREFIX + id);
+    this.#guest = join(tree.roots.pids, 'guests', prefix + id);
     this.#isBestEffort = priority
       ? priority === 'best-effort'
-      : existsSync(join(bestEffortCgroups(tree).cpu, PREFIX + id));
+      : existsSync(join(bestEffortCgroups(tree).cpu, prefix + id));
     const parents = this.#isBestEffort ? bestEffortCgroups(tree) : workloadCgroups(tree);
-    this.workload = eachController((controller) => join(parents[controller], PREFIX + id));
+    this.workload = eachController((controller) => join(parents[controller], prefix + id));
   }
 
   get freezer(): Freezer {

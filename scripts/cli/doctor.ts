@@ -3,6 +3,7 @@ import { existsSync } from 'node:fs';
 import { roomMb, withThresholds } from '../../actors/supervisor/disk-policy.js';
 import { diagnose } from '../../backends/container/index.js';
 import { roomAt } from '../../backends/host/disk-watch.js';
+import { diagnoseMachines } from '../../backends/microvm/index.js';
 import { homeFolder } from '../../sdk/home.js';
 import { layerStoreOf, rememberedConfig } from '../node/config.js';
 import { homePaths } from '../node/home-files.js';
@@ -47,6 +48,7 @@ export async function doctor(options: { json?: boolean }): Promise<void> {
   const checks = [
     packagesFinding(),
     ...(await diagnose({ home, store })),
+    await diagnoseMachines({ home, store }),
     ...diskFindings(home),
     await nodeFinding(home),
   ];

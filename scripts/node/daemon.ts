@@ -7,13 +7,17 @@ import type { Logger } from '../../actors/ports/world.js';
 import { sha256 } from '../../actors/protocol/codec.js';
 import { messageOf } from '../../actors/protocol/errors.js';
 import { openContainerBackend } from '../../backends/container/index.js';
+import { allMachineFolders } from '../../backends/host/qemu/folders.js';
+import { machineSite } from '../../backends/host/qemu/qemu-process.js';
 import { addSwap } from '../../backends/host/swap.js';
 import { enrol } from '../../backends/images/enrolment.js';
 import { openImages } from '../../backends/images/port.js';
+import { MicrovmBackend } from '../../backends/microvm/index.js';
 import { openCatalog } from '../../journal/catalog/index.js';
 import { connectStore } from '../../journal/index.js';
 import { ensureServer, stopServer, superviseServer } from '../../journal/server/index.js';
 import { systemClock, systemRandom } from '../../sdk/system-world.js';
+import { VM_PACKAGES, ensurePackages } from '../setup/packages.js';
 import { credentialsOf, layerStoreOf, rememberConfig, settingsOf, type NodeConfig } from './config.js';
 import { serveHttp, type Health } from './health.js';
 import { homePaths, writeHomeFile } from './home-files.js';
@@ -69,7 +73,8 @@ class Daemon {
 
     const id = config.nodeId ?? readIdentity(home)?.node ?? newNodeId();
     const privateTokenSha256 = config.url ? null : sha256(token ?? '');
-    assumeIdentity(home, { node: id, cluster: clusterId, privateTokenSha256 }, (await backend.list()).length);
+    const sandboxCount = (await backend.list()).length + (await allMachineFolders(home)).length;
+    assumeIdentity(home, { node: id, cluster: clusterId, privateTokenSha256 }, sandboxCount);
     if (config.swapMb) await addSwap({ home, sizeMb: config.swapMb });
     rememberConfig(home, config);
     if (config.url) await stopServer(paths.server);
@@ -83,6 +88,10 @@ class Daemon {
     // For what its journal names already. Each creation sees to it again, so a store that is away holds nothing up.
     enrol(member).catch((err: unknown) => logger.warn({ err }, 'could not enrol in the layer store'));
 
+    const machines = {
+      site: machineSite(backend, logger),
+      install: (say: (message: string) => void) => ensurePackages(VM_PACKAGES, say),
+    };
     const ports = {
       clock: systemClock,
       random: systemRandom,
@@ -92,7 +101,7 @@ class Daemon {
       journal,
       blobs,
       catalog: openCatalog(paths.catalog, clusterId),
-      backends: [backend],
+      backends: [backend, new MicrovmBackend(machines)],
       images: openImages({
         ...member,
         registries: config.registries?.split(','),

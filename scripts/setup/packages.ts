@@ -24,6 +24,8 @@ export const NODE_PACKAGES: Packages = {
   'xz-utils': 'xz',
   bzip2: 'bzip2',
 };
+/** Installed when a node gets its first virtual machine. */
+export const VM_PACKAGES: Packages = { 'qemu-system-x86': 'qemu-system-x86_64', lz4: 'lz4' };
 export const SQLITE_PACKAGES: Packages = { 'g++': 'g++', make: 'make', python3: 'python3' };
 const IMAGE_PACKAGES: Packages = {
   podman: 'podman',
@@ -33,6 +35,7 @@ const IMAGE_PACKAGES: Packages = {
 const SHARED_STORE_PACKAGES: Packages = { rclone: 'rclone', fuse3: 'fusermount3' };
 const BASELINE_PACKAGES: Packages = { curl: 'curl', e2fsprogs: 'mkfs.ext4' };
 export const TEST_PACKAGES: Packages = {
+  ...VM_PACKAGES,
   ...BASELINE_PACKAGES,
   ...SHARED_STORE_PACKAGES,
   ...IMAGE_PACKAGES,
@@ -42,7 +45,12 @@ export const TEST_PACKAGES: Packages = {
   python3: 'python3',
   openssl: 'openssl',
 };
-export const BENCH_PACKAGES: Packages = { ...SHARED_STORE_PACKAGES, ...IMAGE_PACKAGES, ...BASELINE_PACKAGES };
+export const BENCH_PACKAGES: Packages = {
+  ...VM_PACKAGES,
+  ...SHARED_STORE_PACKAGES,
+  ...IMAGE_PACKAGES,
+  ...BASELINE_PACKAGES,
+};
 
 /** Debian's packages would each start a server that is open to every host, now and at each boot. */
 const SERVERS = ['nats-server', 'docker-registry'];

@@ -16,6 +16,7 @@ const TIMEOUT_FIRST_MS = 6000;
 const TIMEOUT_MAX_MS = 30_000;
 /** A node that keeps saying `unavailable` may have been fenced without knowing it. The others can tell. */
 const REFUSALS_BEFORE_ASKING_AROUND = 3;
+const TOLD_MAX = 1000;
 
 /** Where requests go. The Link updates it as it learns. */
 export interface Route {
@@ -48,6 +49,8 @@ export interface LinkPorts {
   readonly transport: Transport;
   readonly clock: Clock;
   readonly random: Random;
+  /** Hears what a node is setting up while a sandbox waits for it. */
+  readonly onProgress?: ((message: string) => void) | null;
 }
 
 /** Whether `error` says that the retries ran out, rather than anything about the request itself. */
@@ -79,6 +82,8 @@ export class Link {
   readonly #transport: Transport;
   /** Rejects each request and pause that is under way. */
   readonly #pending = new Set<(error: Error) => void>();
+  readonly #onProgress: LinkPorts['onProgress'];
+  readonly #told = new Set<string>();
   #closed = false;
 
   constructor(
@@ -90,6 +95,15 @@ export class Link {
     this.clock = ports.clock;
     this.random = ports.random;
     this.#transport = ports.transport;
+    this.#onProgress = ports.onProgress;
+  }
+
+  /** Passes each message on once, however many sandboxes wait. */
+  noteProgress(message: string): void {
+    if (this.#told.has(message)) return;
+    if (this.#told.size >= TOLD_MAX) this.#told.clear();
+    this.#told.add(message);
+    this.#onProgress?.(message);
   }
 
   get closed(): boolean {

@@ -86,6 +86,7 @@ export async function untilOpen(
   for (const poll = new Poll(link, OPEN_WAIT_MS, OPEN_WAIT_MS); ;) {
     const reply = await link.ask('open', request, { route, signal });
     if (reply.status === 'open') return reply;
+    if (reply.progress) link.noteProgress(reply.progress);
     if (reply.seen && beforeTakeover) await beforeTakeover();
     if (reply.node === route.target) await poll.again();
     route.target = reply.node;

@@ -1,0 +1,42 @@
+// What a machine costs the node.
+import { readdirSync, statSync } from 'node:fs';
+import { join } from 'node:path';
+import type { DiskUse } from '../../../actors/ports/backend.js';
+import type { Use } from '../../../actors/protocol/info.js';
+import type { CgroupTree } from '../cgroup-tree.js';
+import { counter } from '../hierarchies.js';
+import { MiB, readKernelFile, readMemoryUse } from '../memory-use.js';
+import type { SandboxCgroups } from '../sandbox-cgroups.js';
+import { isErrno } from '../tools.js';
+
+const toMb = (bytes: number): number => Math.round((bytes / MiB) * 100) / 100;
+
+/** Of its present process. Null if it has none. */
+export function useOf({ version }: CgroupTree, { workload }: SandboxCgroups): Use | null {
+  const use = readMemoryUse(version, workload.memory);
+  if (!use) return null;
+  const cpuUs =
+    version === 1
+      ? Number(readKernelFile(workload.cpuacct, 'cpuacct.usage')) / 1000
+      : counter(readKernelFile(workload.cpuacct, 'cpu.stat'), 'usage_usec');
+  return {
+    memoryMb: toMb(use.held),
+    cacheMb: toMb(use.cache),
+    swapMb: toMb(use.swap),
+    cpuMs: Math.round(cpuUs) / 1000,
+  };
+}
+
+/** The files that it writes. Its saved memory is the node's doing, and is not held against it. */
+export function diskUseOf(folder: string, written: readonly string[]): DiskUse | null {
+  try {
+    const inodes = readdirSync(folder).length;
+    const files = written.map((file) => statSync(join(folder, file)));
+    const changedAtMs = Math.max(0, ...files.map(({ mtimeMs }) => mtimeMs));
+    const sizeMb = files.reduce((sum, { blocks }) => sum + (blocks * 512) / MiB, 0);
+    return { sizeMb, inodes, quietMs: Math.max(0, Math.round(Date.now() - changedAtMs)), damaged: false };
+  } catch (error) {
+    if (isErrno(error, 'ENOENT')) return null;
+    throw error;
+  }
+}

@@ -1,0 +1,190 @@
+// The backend port, on QEMU machines that are restored from a template.
+import { availableParallelism } from 'node:os';
+import pLimit from 'p-limit';
+import type { Backend, DiskUse, Guest, Placement } from '../../actors/ports/backend.js';
+import { RollboxError, failure, hasCode, messageOf } from '../../actors/protocol/errors.js';
+import type { Reclaimable } from '../../actors/protocol/events.js';
+import type { Use } from '../../actors/protocol/info.js';
+import { DEFAULTS } from '../../actors/protocol/limits.js';
+import type { ResolvedImage } from '../../actors/protocol/options.js';
+import { resolverOf } from '../container/resolver.js';
+import { lostError } from '../guest/link.js';
+import { InitClient } from '../guest/machine/init-client.js';
+import { type MachineGuest, connectMachineGuest } from '../guest/machine/machine-guest.js';
+import { FirstUse } from '../host/qemu/first-use.js';
+import type { MachineSite } from '../host/qemu/qemu-process.js';
+import { Runner } from '../host/qemu/runner.js';
+import { openToolkit } from '../host/qemu/toolkit.js';
+import { readImage } from '../images/store.js';
+import { shapeOf } from './hardware.js';
+import { type Kit, type Say, openKit } from './kit.js';
+import { Starter } from './start.js';
+import { Templates } from './templates.js';
+import { UnpackedLayers } from './unpacked-layers.js';
+
+/** More at once only makes each slower. */
+const AT_ONCE = Math.min(2 * availableParallelism(), 64);
+const SAVES_AT_ONCE = 4;
+
+export interface MicrovmOptions {
+  readonly site: MachineSite;
+  /** Installs the system's packages, on first use. */
+  readonly install?: (say: Say) => Promise<void>;
+  /** False has every machine read its layers as disks, into a cache of its own. For comparison. */
+  readonly sharesLayers?: boolean;
+}
+
+interface Works {
+  readonly kit: Kit;
+  readonly templates: Templates;
+  readonly unpacked: UnpackedLayers;
+  readonly starter: Starter;
+}
+
+/** Does nothing, and needs nothing, until its first sandbox. */
+export class MicrovmBackend implements Backend {
+  readonly kind = 'microvm';
+  readonly resolve: Backend['resolve'];
+  readonly runner: Runner;
+  readonly works = new FirstUse((say) => this.#setUp(say));
+  readonly #guests = new Map<string, MachineGuest>();
+  readonly #starting = pLimit(AT_ONCE);
+  readonly #adopting = pLimit(AT_ONCE);
+  readonly #saving = pLimit(SAVES_AT_ONCE);
+
+  constructor(private readonly options: MicrovmOptions) {
+    const { site } = options;
+    const toolkit = new FirstUse(() => openToolkit(site));
+    this.resolve = resolverOf(site.store);
+    this.runner = new Runner(site, this.kind, async () => this.works.value?.kit.toolkit ?? toolkit.get());
+  }
+
+  async create(placement: Placement): Promise<Guest> {
+    const say = (message: string): void => placement.onProgress?.(message);
+    try {
+      const { templates, starter } = await this.works.get(say);
+      const template = await templates.of(shapeOf(placement.spec), say);
+      // Waiting for a shared store takes no turn from those that need none.
+      const { layers } = await this.options.site.workshop();
+      await layers.using(placement.spec.image.layers, async () => {});
+      const guest = await this.#starting(async () =>
+        this.#connect(placement, null, await starter.start(placement, template)),
+      );
+      if (!guest) throw new Error('another guest answered');
+      return guest;
+    } catch (error) {
+      if (error instanceof RollboxError && !hasCode(error, 'lost')) throw error;
+      throw failure(
+        'start-failed',
+        `The microVM did not start (${messageOf(error)}). Run "rollbox doctor" on this node.`,
+      );
+    }
+  }
+
+  async adopt(placement: Placement, openSteps: readonly number[]): Promise<Guest | null> {
+    const { id, incarnation } = placement;
+    if (!(await this.runner.has(id, incarnation))) return null;
+    this.#disconnect(id, 'detach');
+    const machine = await this.runner.adopt(id, incarnation);
+    if (!machine) return null;
+    const connect = (): Promise<MachineGuest | null> =>
+      this.#connect(placement, openSteps, { machine, init: new InitClient(machine) });
+    const guest = await (machine.state === 'saved' ? this.#adopting(connect) : connect());
+    // An earlier daemon may have left it standing still.
+    if (machine.state === 'running') guest?.init.setTime().catch(() => {});
+    return guest;
+  }
+
+  crashOf(id: string): Promise<string | null> {
+    return this.runner.crashOf(id);
+  }
+
+  destroy(id: string): Promise<void> {
+    this.#disconnect(id, 'close');
+    return this.runner.destroy(id);
+  }
+
+  async freeze(id: string): Promise<void> {
+    await this.guestOf(id).freeze();
+  }
+
+  async thaw(id: string): Promise<void> {
+    await this.guestOf(id).thaw();
+  }
+
+  /** Only a frozen sandbox's memory can be had at once, by saving its machine. */
+  async reclaim(id: string, what: Reclaimable): Promise<number> {
+    this.runner.requireOpen();
+    const guest = this.#guests.get(id);
+    if (guest?.machine.state !== 'running') return 0;
+    const heldMb = async (): Promise<number> => (await this.runner.measure([id]))[0]?.memoryMb ?? 0;
+    const beforeMb = await heldMb();
+    await guest.ask('drop-caches');
+    if (what === 'memory') await this.#saving(() => guest.save());
+    return Math.max(0, beforeMb - (await heldMb()));
+  }
+
+  async snapshot(): Promise<ResolvedImage> {
+    throw failure('unsupported', 'A microVM has no snapshots yet.');
+  }
+
+  async measure(ids: readonly string[]): Promise<(Use | null)[]> {
+    return this.runner.measure(ids);
+  }
+
+  measureDisk(ids: readonly string[]): Promise<(DiskUse | null)[]> {
+    return this.runner.measureDisk(ids);
+  }
+
+  list(): Promise<string[]> {
+    return this.runner.list();
+  }
+
+  /** Leaves the sandboxes as they are, for a later daemon to adopt. */
+  async close(): Promise<void> {
+    for (const id of [...this.#guests.keys()]) this.#disconnect(id, 'detach');
+    await Promise.all([this.runner.close(), this.works.value?.templates.close()]);
+  }
+
+  guestOf(id: string): MachineGuest {
+    this.runner.requireOpen();
+    const guest = this.#guests.get(id);
+    if (!guest) throw lostError('it is not on this node');
+    return guest;
+  }
+
+  async #setUp(say: Say): Promise<Works> {
+    const { site, install, sharesLayers = true } = this.options;
+    await install?.(say);
+    const kit = await openKit(site, say);
+    const unpacked = new UnpackedLayers(site, kit.toolkit.cache);
+    for (const digest of (await readImage(site.store, DEFAULTS.image))?.layers ?? []) {
+      await unpacked
+        .ensure(digest, () => say('Unpacking the base image, for microVMs to share'))
+        .catch((err: unknown) => site.logger.warn({ err, digest }, 'cannot unpack the base image'));
+    }
+    const starter = new Starter(this.runner, sharesLayers ? unpacked : null);
+    return { kit, templates: new Templates(site, kit), unpacked, starter };
+  }
+
+  async #connect(
+    placement: Placement,
+    openSteps: readonly number[] | null,
+    { machine, init }: Pick<MachineGuest, 'machine' | 'init'>,
+  ): Promise<MachineGuest | null> {
+    let guest: MachineGuest | null = null;
+    try {
+      guest = await connectMachineGuest({ machine, init, placement, openSteps });
+    } finally {
+      if (guest) this.#guests.set(placement.id, guest);
+      else init.close();
+    }
+    this.runner.requireOpen();
+    return guest;
+  }
+
+  #disconnect(id: string, how: 'close' | 'detach'): void {
+    this.#guests.get(id)?.disconnect(how);
+    this.#guests.delete(id);
+  }
+}

@@ -1,0 +1,2 @@
+export { MicrovmBackend, type MicrovmOptions } from './backend.js';
+export { diagnoseMachines } from './diagnose.js';
