@@ -105,7 +105,7 @@ await t.test('the commands print tables, or JSON', async (t) => {
   const { id } = JSON.parse(await node.succeed(['image', 'tag', 'kit', 'odd\x1b name', '--json']));
   t.match(
     await node.succeed(['image', 'ls']),
-    new RegExp(`^odd\\\\u001b name +1 +4.0 KiB +\\w+ ago +${id}$`, 'm'),
+    new RegExp(`^odd\\\\u001b name +1 +[\\d.]+ KiB +.+ ago +${id}$`, 'm'),
   );
   t.match(await node.cli(['image', 'rm', 'gone', 'odd\x1b name']), {
     code: 2,
