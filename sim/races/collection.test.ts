@@ -48,6 +48,8 @@ for (const [moment, method, skipped] of [
       const report = client.images.gc();
       const goOn = await stopped;
       await read(client, id);
+      // By then its hold is gone.
+      await stage.pause(100);
       goOn();
       t.match(await report, { layers: 0, records: 0 });
       t.equal(await read(client, id), 'old');

@@ -66,6 +66,7 @@ export const LAYER_BUGS: Record<string, PlantedBug> = {
   'a collection reads the journal only before it condemns': {
     caughtBy: 'kept-layers',
     showsIn: collecting,
+    scripts: 'sim/races/collection.test.js',
     plant: () =>
       patch(JournalNeeds, 'catchUp', async (needs, catchUp) => needs.cursors.size > 0 || catchUp()),
   },
