@@ -29,7 +29,7 @@ rclone mount "remote:${BUCKET}" "$0" "$@" </dev/null >/dev/null &
 rclone=$!
 echo $rclone
 (read -r line <&3; kill -9 $rclone) 2>/dev/null &
-wait $rclone
+wait $rclone 2>/dev/null
 umount --lazy --no-canonicalize "$0"`;
 
 export interface RcloneMount {

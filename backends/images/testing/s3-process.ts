@@ -7,11 +7,13 @@ import { createServer, type IncomingMessage, type RequestListener, type ServerRe
 import { createRequire } from 'node:module';
 import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
+import { makeAtomic, type Files } from './s3-files.js';
 
 /** A longer range is s3rver's, which streams it. */
 const RANGE_BYTES_MAX = 4 * 2 ** 20;
 
 interface S3rver {
+  readonly store: Files;
   configureBuckets(): Promise<void>;
   callback(): RequestListener;
 }
@@ -56,6 +58,7 @@ const s3rver = new S3rver({
   vhostBuckets: false,
   configureBuckets: [{ name: bucket }],
 });
+makeAtomic(s3rver.store);
 await s3rver.configureBuckets();
 const serveOther = s3rver.callback();
 const server = createServer(
