@@ -120,6 +120,8 @@ export class MicrovmBackend implements Backend {
     const heldMb = async (): Promise<number> => (await this.runner.measure([id]))[0]?.memoryMb ?? 0;
     const beforeMb = await heldMb();
     await guest.ask('drop-caches');
+    guest.idleness.forgetCache();
+    guest.machine.shedTranslations();
     if (what === 'memory') await this.#saving(() => guest.save());
     return Math.max(0, beforeMb - (await heldMb()));
   }
@@ -129,7 +131,10 @@ export class MicrovmBackend implements Backend {
   }
 
   async measure(ids: readonly string[]): Promise<(Use | null)[]> {
-    return this.runner.measure(ids);
+    const uses = await this.runner.measure(ids);
+    return Promise.all(
+      uses.map(async (use, at) => use && (this.#guests.get(ids[at]!)?.idleness.split(use) ?? use)),
+    );
   }
 
   measureDisk(ids: readonly string[]): Promise<(DiskUse | null)[]> {
@@ -164,7 +169,9 @@ export class MicrovmBackend implements Backend {
         .catch((err: unknown) => site.logger.warn({ err, digest }, 'cannot unpack the base image'));
     }
     const starter = new Starter(this.runner, sharesLayers ? unpacked : null);
-    return { kit, templates: new Templates(site, kit), unpacked, starter };
+    const templates = new Templates(site, kit);
+    await templates.endEarlierBoots();
+    return { kit, templates, unpacked, starter };
   }
 
   async #connect(

@@ -151,6 +151,11 @@ export class Templates {
     return template;
   }
 
+  /** Those that a daemon was killed in the middle of. Comes before `of`. */
+  async endEarlierBoots(): Promise<void> {
+    for (const id of await this.#runner.list()) await this.#runner.destroy(id);
+  }
+
   close(): Promise<void> {
     return this.#runner.close();
   }
@@ -178,7 +183,6 @@ export class Templates {
 
   /** Takes what interrupted builds left, and templates that are out of use. Their machines have links of their own. */
   async #sweep(): Promise<void> {
-    for (const id of await this.#runner.list()) await this.#runner.destroy(id);
     await mkdir(this.#folder, { recursive: true });
     for (const name of await readdir(this.#folder)) {
       const path = join(this.#folder, name);

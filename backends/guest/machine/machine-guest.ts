@@ -8,6 +8,7 @@ import type { OutputPieces } from '../../../actors/protocol/results.js';
 import type { Machine } from '../../host/qemu/machine.js';
 import { type ConnectedGuest, type StepFacts, connectGuest } from '../index.js';
 import { lostError } from '../link.js';
+import { Idleness } from './idleness.js';
 import { type InitClient, Unanswered } from './init-client.js';
 import { Stalls } from './stalls.js';
 
@@ -47,6 +48,7 @@ export async function connectMachineGuest(options: MachineGuestOptions): Promise
 }
 
 export class MachineGuest implements Guest {
+  readonly idleness: Idleness;
   readonly #stalls: Stalls;
   readonly #events = new EventEmitter().setMaxListeners(0);
   /** While frozen, by step: the offsets at which it has nothing more to say. */
@@ -65,6 +67,7 @@ export class MachineGuest implements Guest {
   ) {
     this.#wantsSaving = isFrozen;
     this.#stalls = new Stalls(machine, init);
+    this.idleness = new Idleness(machine, init);
     machine.on('resumed', () => void init.setTime().catch(() => {}));
   }
 
@@ -86,7 +89,11 @@ export class MachineGuest implements Guest {
 
   async run(number: number, work: Work): Promise<WorkResult> {
     const watched = this.#stalls.begin(work);
-    const running = this.client.run(number, work).finally(() => this.#stalls.end(work, watched));
+    this.idleness.begin();
+    const running = this.client.run(number, work).finally(() => {
+      this.#stalls.end(work, watched);
+      this.idleness.end();
+    });
     // Replies come in order, so this gives a step that has ended the time to say so.
     if (this.isFrozen) this.#awake(this.client.setClock('stopped')).catch(() => {});
     const result = await running.catch((error: unknown) => this.#rethrow(error));
@@ -144,6 +151,8 @@ export class MachineGuest implements Guest {
 
   async thaw(): Promise<void> {
     this.#wantsSaving = false;
+    // The time is read only once the machine is there to hear it.
+    await this.ask('ping');
     await this.ask('time', Date.now());
     await this.ask('thaw');
     this.isFrozen = false;
@@ -177,6 +186,7 @@ export class MachineGuest implements Guest {
     this.#wantsSaving = false;
     clearTimeout(this.#saveTimer);
     this.client[how]();
+    this.idleness.close();
     this.init.close();
     this.#events.emit('thawed');
   }

@@ -8,10 +8,11 @@ import { rm } from 'node:fs/promises';
 import type { Socket } from 'node:net';
 import { join } from 'node:path';
 import pLimit from 'p-limit';
-import { messageOf } from '../../../actors/protocol/errors.js';
+import { RollboxError, failure, messageOf } from '../../../actors/protocol/errors.js';
 import { lostError, meansGone } from '../../guest/link.js';
 import { MiB } from '../memory-use.js';
 import { writeRecord } from '../records.js';
+import { isErrno } from '../tools.js';
 import type { Saved } from './launch.js';
 import { saveState } from './migration.js';
 import { type MachineRecord, RECORD_FILE } from './plan.js';
@@ -19,12 +20,13 @@ import { type Berth, lastWords, pidOf, startQemu } from './qemu-process.js';
 import { Qmp } from './qmp.js';
 import { dialIn } from './sockets.js';
 import { Stops } from './stops.js';
-import { useOf } from './use.js';
+import { hasRoomToSave, useOf } from './use.js';
 
 export const SAVED = 'saved';
 const DRAFT = 'saving';
 /** Devices, firmware and video memory. */
 const STATE_MB_MAX = 512;
+const WAKE_TRIES = 5;
 
 interface Events {
   /** It runs again after standing still, so its clock is behind. */
@@ -37,6 +39,7 @@ interface Events {
 export class Machine extends EventEmitter<Events> {
   #qmp: Qmp | null = null;
   #stops: Stops | null = null;
+  #failedWakes = 0;
   #over: string | null = null;
   /** Saving, waking and dealing with a stop take turns. */
   readonly #inTurn = pLimit(1);
@@ -129,9 +132,9 @@ export class Machine extends EventEmitter<Events> {
     await (await site.workshop()).launcher.run([['exec', toolkit.keeper, ...words]]);
   }
 
-  /** Saves the machine and ends its process, unless `stillWanted` says no at the last moment. After a failure it runs on. */
+  /** Saves the machine and ends its process, unless `stillWanted` says no at the last moment. After a failure, or if the disk is short, it runs on. */
   async save(stillWanted: () => boolean = () => true): Promise<void> {
-    if (this.state !== 'running') return;
+    if (this.state !== 'running' || !hasRoomToSave(this.berth)) return;
     await this.whileStopped(async () => {
       try {
         mkdirSync(this.#path(DRAFT), { recursive: true });
@@ -157,11 +160,22 @@ export class Machine extends EventEmitter<Events> {
       const { plan } = this.record;
       const from = { state: join(SAVED, 'state'), pages: plan.memory ? join(SAVED, 'pages') : undefined };
       await this.berth.cgroups.remove();
-      this.#hold(await startQemu(this.berth, plan, from));
+      this.#hold(await startQemu(this.berth, plan, from).catch((error: unknown) => this.#failToWake(error)));
+      this.#failedWakes = 0;
       renameSync(this.#path(SAVED), this.#path(DRAFT));
       await this.#goOn();
       await rm(this.#path(DRAFT), { recursive: true });
     });
+  }
+
+  /** Has an emulated machine give back its translated code, which it translates again as it needs it. */
+  shedTranslations(): void {
+    if (this.state !== 'running' || this.record.plan.accelerator !== 'emulation') return;
+    try {
+      process.kill(pidOf(this.berth.folder), 'SIGWINCH');
+    } catch (error) {
+      if (!isErrno(error, 'ESRCH', 'ENOENT')) throw error;
+    }
   }
 
   /** Lets go of the machine, as it is. Resolves when nothing more will be done to it from here. */
@@ -211,6 +225,17 @@ export class Machine extends EventEmitter<Events> {
     this.#qmp = null;
     qmp?.close();
     this.emit('changed');
+  }
+
+  /** A store that is away may come back. A state that QEMU refuses again and again will not load. */
+  async #failToWake(error: unknown): Promise<never> {
+    await this.berth.cgroups.remove();
+    if (error instanceof RollboxError) throw error;
+    const reason = `its saved machine did not start (${messageOf(error)})`;
+    if (++this.#failedWakes < WAKE_TRIES)
+      throw failure('unavailable', `The sandbox is not awake yet: ${reason}. Try again.`);
+    await this.#end(reason);
+    throw lostError(reason);
   }
 
   async #requireSound(): Promise<void> {

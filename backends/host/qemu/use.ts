@@ -4,10 +4,13 @@ import { join } from 'node:path';
 import type { DiskUse } from '../../../actors/ports/backend.js';
 import type { Use } from '../../../actors/protocol/info.js';
 import type { CgroupTree } from '../cgroup-tree.js';
+import { roomAt } from '../disk-watch.js';
 import { counter } from '../hierarchies.js';
 import { MiB, readKernelFile, readMemoryUse } from '../memory-use.js';
+import { boundsOn } from '../packing.js';
 import type { SandboxCgroups } from '../sandbox-cgroups.js';
 import { isErrno } from '../tools.js';
+import type { Berth } from './qemu-process.js';
 
 const toMb = (bytes: number): number => Math.round((bytes / MiB) * 100) / 100;
 
@@ -25,6 +28,13 @@ export function useOf({ version }: CgroupTree, { workload }: SandboxCgroups): Us
     swapMb: toMb(use.swap),
     cpuMs: Math.round(cpuUs) / 1000,
   };
+}
+
+/** Saving must not take the disk down to where the node stops sandboxes for it. */
+export function hasRoomToSave({ site, cgroups, folder }: Berth): boolean {
+  const use = useOf(site.tree, cgroups);
+  const { freeMb, totalMb } = roomAt(folder);
+  return freeMb - (use ? use.memoryMb + use.swapMb : 0) > boundsOn(totalMb * MiB).spareBytes / MiB;
 }
 
 /** The files that it writes. Its saved memory is the node's doing, and is not held against it. */

@@ -41,6 +41,20 @@ static void load_modules(void) {
   globfree(&found);
 }
 
+static size_t count_of(const char *pattern) {
+  glob_t found = {0};
+  size_t count = glob(pattern, 0, NULL, &found) == 0 ? found.gl_pathc : 0;
+  globfree(&found);
+  return count;
+}
+
+// The kernel sets these up in the background. What it has not done by the snapshot, every sandbox would do again.
+static void await_persistent_memory(void) {
+  size_t count = count_of("/sys/bus/virtio/drivers/virtio_pmem/virtio*");
+  while (count_of("/sys/bus/nd/drivers/nd_pmem/namespace*/block/*/dev") < count) usleep(50000);
+  while (count_of("/dev/pmem*") < count) usleep(10000);
+}
+
 static void raise_loopback(void) {
   int any = must(socket(AF_INET, SOCK_DGRAM, 0), "socket");
   struct ifreq request = {.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING};
@@ -60,6 +74,7 @@ void set_up_machine(void) {
   load_modules();
   for (int index = 0; SETTINGS[index][0]; index++) write_file(SETTINGS[index][0], "%s", SETTINGS[index][1]);
   raise_loopback();
+  await_persistent_memory();
 
   // The top read-only layer of every sandbox: mount points, and the files that name the host.
   mount_new("tmpfs", "/skeleton", 0, "mode=0755");
