@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { failure, hasCode } from '../../actors/protocol/errors.js';
 import type { ResolvedImage } from '../../actors/protocol/options.js';
 import { unlessMissing } from '../host/tools.js';
+import { isDisk } from '../images/disk-image.js';
 import { PromptAnswers } from '../images/prompt-answers.js';
 import { withSecondLook } from '../images/second-look.js';
 import { isShared, readdir } from '../images/store-fs.js';
@@ -10,6 +11,7 @@ import { resolveImage } from '../images/store.js';
 
 export function resolverOf(
   store: string,
+  { bootsDisks = false } = {},
 ): (image: string, layers: readonly string[]) => Promise<ResolvedImage> {
   const answers = new PromptAnswers<ResolvedImage>(store);
 
@@ -22,6 +24,12 @@ export function resolverOf(
         return null;
       }),
     );
+    if (found && isDisk(found) && !bootsDisks) {
+      throw failure(
+        'unsupported',
+        `${JSON.stringify(image)} is a disk, which only a full VM boots. Use backend: 'vm'.`,
+      );
+    }
     if (found) return found;
     if (await unlessMissing(readdir(join(store, 'images')))) throw missing;
     // A node does not start without "base", so this is no mistake of the caller's.

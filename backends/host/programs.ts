@@ -8,7 +8,7 @@ import { publish } from './publish.js';
 import { runTool, unlessMissing } from './tools.js';
 
 /** C sources are not copied to dist/. */
-const BACKENDS = fileURLToPath(new URL('../../../backends', import.meta.url));
+export const BACKENDS = fileURLToPath(new URL('../../../backends', import.meta.url));
 const FLAGS = ['-O2', '-static', '-Wall', '-Wextra', '-D_GNU_SOURCE'];
 
 /** The paths of what was built. */
@@ -21,7 +21,7 @@ export interface Programs {
 
 type Make = (sources: string[], output: string) => Promise<unknown>;
 
-const compile: Make = (sources, output) => runTool('gcc', [...FLAGS, '-o', output, ...sources]);
+export const compile: Make = (sources, output) => runTool('gcc', [...FLAGS, '-o', output, ...sources]);
 
 const compileFilter: Make = async (sources, output) => {
   const compiler = `${output}.compiler`;

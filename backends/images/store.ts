@@ -13,6 +13,7 @@ import {
 } from '../../actors/protocol/images.js';
 import type { ResolvedImage } from '../../actors/protocol/options.js';
 import { unlessMissing } from '../host/tools.js';
+import { isDisk } from './disk-image.js';
 import { hold, holdToName } from './holds.js';
 import { CALLS_AT_ONCE, layerPath, recordPath } from './layout.js';
 import {
@@ -139,6 +140,16 @@ export async function resolveImage(
 ): Promise<ResolvedImage> {
   const { env, user, workdir, layers: bottom } = await requireImage(store, image, 'image');
   const all = [bottom];
-  for (const name of layers) all.push((await requireImage(store, name, 'layer')).layers);
+  for (const name of layers) {
+    const layer = await requireImage(store, name, 'layer');
+    if (isDisk({ env }) || isDisk(layer)) {
+      const disk = JSON.stringify(isDisk(layer) ? name : image);
+      throw failure(
+        'unsupported',
+        `${disk} is a disk, and cannot be stacked. Give it as the image, with no layers.`,
+      );
+    }
+    all.push(layer.layers);
+  }
   return { layers: stackOf(all), env, user, workdir };
 }

@@ -70,7 +70,7 @@ function slotArgs(index: number, isFilled: boolean): string[] {
   ];
 }
 
-function layerArgs(name: string, target: number): string[] {
+export function layerArgs(name: string, target: number): string[] {
   const file = `file.driver=host_device,file.filename=/vm/${name},file.locking=off`;
   return [
     ...['-drive', `if=none,id=${name},format=raw,readonly=on,${file},${STOP}`],

@@ -49,7 +49,7 @@ function planOf({ hardware }: Template, spec: SandboxSpec, { slots, disks }: Sta
   };
 }
 
-function limitWords({ cpus, memoryMb, processesMax, diskMb }: SandboxSpec): number[] {
+export function limitWords({ cpus, memoryMb, processesMax, diskMb }: SandboxSpec): number[] {
   const sharedKiB = Math.min(sharedMemoryMb(memoryMb), diskMb ?? Infinity) * 1024;
   return [Math.max(1000, Math.floor(cpus * PERIOD_US)), memoryMb, processesMax, sharedKiB];
 }

@@ -13,11 +13,12 @@ import { addSwap } from '../../backends/host/swap.js';
 import { enrol } from '../../backends/images/enrolment.js';
 import { openImages } from '../../backends/images/port.js';
 import { MicrovmBackend } from '../../backends/microvm/index.js';
+import { VmBackend } from '../../backends/vm/index.js';
 import { openCatalog } from '../../journal/catalog/index.js';
 import { connectStore } from '../../journal/index.js';
 import { ensureServer, stopServer, superviseServer } from '../../journal/server/index.js';
 import { systemClock, systemRandom } from '../../sdk/system-world.js';
-import { VM_PACKAGES, ensurePackages } from '../setup/packages.js';
+import { FULL_VM_PACKAGES, VM_PACKAGES, ensurePackages } from '../setup/packages.js';
 import { credentialsOf, layerStoreOf, rememberConfig, settingsOf, type NodeConfig } from './config.js';
 import { serveHttp, type Health } from './health.js';
 import { homePaths, writeHomeFile } from './home-files.js';
@@ -101,7 +102,11 @@ class Daemon {
       journal,
       blobs,
       catalog: openCatalog(paths.catalog, clusterId),
-      backends: [backend, new MicrovmBackend(machines)],
+      backends: [
+        backend,
+        new MicrovmBackend(machines),
+        new VmBackend({ ...machines, install: (say) => ensurePackages(FULL_VM_PACKAGES, say) }),
+      ],
       images: openImages({
         ...member,
         registries: config.registries?.split(','),

@@ -26,6 +26,17 @@ export const NODE_PACKAGES: Packages = {
 };
 /** Installed when a node gets its first virtual machine. */
 export const VM_PACKAGES: Packages = { 'qemu-system-x86': 'qemu-system-x86_64', lz4: 'lz4' };
+/** Installed for the first import of a disk. */
+export const DISK_PACKAGES: Packages = { 'qemu-utils': 'qemu-img' };
+/** Installed when a node gets its first full VM. */
+export const FULL_VM_PACKAGES: Packages = {
+  ...VM_PACKAGES,
+  ...DISK_PACKAGES,
+  ovmf: '/usr/share/ovmf/OVMF.fd',
+  syslinux: 'syslinux',
+  'syslinux-common': '/usr/lib/syslinux/mbr/mbr.bin',
+  mtools: 'mformat',
+};
 export const SQLITE_PACKAGES: Packages = { 'g++': 'g++', make: 'make', python3: 'python3' };
 const IMAGE_PACKAGES: Packages = {
   podman: 'podman',
@@ -35,7 +46,7 @@ const IMAGE_PACKAGES: Packages = {
 const SHARED_STORE_PACKAGES: Packages = { rclone: 'rclone', fuse3: 'fusermount3' };
 const BASELINE_PACKAGES: Packages = { curl: 'curl', e2fsprogs: 'mkfs.ext4' };
 export const TEST_PACKAGES: Packages = {
-  ...VM_PACKAGES,
+  ...FULL_VM_PACKAGES,
   ...BASELINE_PACKAGES,
   ...SHARED_STORE_PACKAGES,
   ...IMAGE_PACKAGES,

@@ -16,6 +16,8 @@ export interface Kernel {
   readonly release: string;
   /** Unpacked, so that QEMU starts it directly. */
   readonly image: string;
+  /** As Debian ships it, for a boot loader. */
+  readonly packed: string;
   readonly modules: string;
 }
 
@@ -59,6 +61,7 @@ async function fetchKernel(draft: string): Promise<void> {
     if (!name.startsWith('vmlinuz-')) continue;
     await unpack(payloadOf(await readFile(path)), join(draft, 'vmlinux'));
     await chmod(join(draft, 'vmlinux'), 0o644);
+    await rename(path, join(draft, 'vmlinuz'));
     await writeFile(join(draft, 'release'), name.slice('vmlinuz-'.length));
   }
   await rm(scratch, { recursive: true });
@@ -82,7 +85,12 @@ export async function ensureKernel(cache: string, onProgress: (message: string) 
   };
   if (!existsSync(folder)) await withLock(`${folder}.lock`, fetchOnce);
   const release = await readFile(join(folder, 'release'), 'utf8');
-  return { release, image: join(folder, 'vmlinux'), modules: join(folder, 'modules') };
+  return {
+    release,
+    image: join(folder, 'vmlinux'),
+    packed: join(folder, 'vmlinuz'),
+    modules: join(folder, 'modules'),
+  };
 }
 
 /** Each after those that it needs. One that is built in has no file, and is left out. */

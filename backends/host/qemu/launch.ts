@@ -71,6 +71,7 @@ export function launchInstructions({
     processesMax: plan.cores + THREADS_MAX,
   };
   const sockets = socketsOf(plan);
+  const [program, ...words] = [...(plan.wrapper ?? []), toolkit.keeper];
   return [
     ...cgroups.enterAsGuest(),
     ...cgroups.makeWorkload(limits, host),
@@ -79,7 +80,7 @@ export function launchInstructions({
     ...sockets.map((name): Instruction => ['listen', socketFile(name)]),
     ...(from ? [['open-read', from.state] as const] : []),
     [
-      ...(['exec', toolkit.keeper, 'run', 'file-bytes', String(plan.fileBytesMax)] as const),
+      ...(['exec', program!, ...words, 'run', 'file-bytes', String(plan.fileBytesMax)] as const),
       ...files.flatMap((file) => grantWords(file, layers)),
       ...(plan.accelerator === 'kvm' ? ['write', '/dev/kvm', '/dev/kvm'] : []),
       ...cgroups.joinFiles.flatMap((file) => ['join', file]),

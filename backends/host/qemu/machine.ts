@@ -178,6 +178,15 @@ export class Machine extends EventEmitter<Events> {
     }
   }
 
+  /** Ends a running machine, as its own doing. */
+  crash(reason: string): Promise<void> {
+    return this.#inTurn(async () => {
+      if (this.state !== 'running') return;
+      this.#note({ crash: reason });
+      await this.#end(reason);
+    });
+  }
+
   /** Lets go of the machine, as it is. Resolves when nothing more will be done to it from here. */
   async release(): Promise<void> {
     this.#over ??= 'it was destroyed';

@@ -43,6 +43,8 @@ export interface ImportOptions {
   readonly insecure?: boolean;
   /** As in "linux/arm64". By default this machine's. */
   readonly platform?: string | null;
+  /** For a disk. By default it boots by BIOS, is attached by virtio, and has no guest. */
+  readonly disk?: Request['disk'];
   readonly limits?: Partial<typeof IMPORT_LIMITS>;
   /** Ends the work. Layers that were finished stay, for the next try. */
   readonly signal?: AbortSignal;
@@ -73,6 +75,7 @@ export async function importImage(options: ImportOptions): Promise<Imported> {
     authFile: options.authFile ? resolve(options.authFile) : null,
     insecure: options.insecure ?? false,
     platform: options.platform ?? null,
+    disk: options.disk ?? {},
     limits: { ...IMPORT_LIMITS, ...options.limits },
   };
 

@@ -2,6 +2,7 @@
 import type { ErrorData } from '../../../actors/protocol/errors.js';
 import type { RegistryCredentials } from '../../../actors/protocol/images.js';
 import type { ResolvedImage } from '../../../actors/protocol/options.js';
+import type { DiskTraits } from '../disk-image.js';
 
 /** docs/images.md states them. */
 export const IMPORT_LIMITS = {
@@ -24,6 +25,8 @@ export interface Request {
   readonly authFile: string | null;
   readonly insecure: boolean;
   readonly platform: string | null;
+  /** How a disk is to be booted. Empty for any other source. */
+  readonly disk: Partial<Omit<DiskTraits, 'sizeBytes'>>;
   readonly limits: typeof IMPORT_LIMITS;
 }
 

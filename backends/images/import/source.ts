@@ -21,4 +21,10 @@ export interface Source {
   download(layers: readonly SourceLayer[]): Promise<number>;
 }
 
+export interface DiskSource {
+  readonly name: string;
+  /** The path of a qcow2 or raw file. */
+  readonly disk: string;
+}
+
 export const nothingToDownload = (): Promise<number> => Promise.resolve(0);

@@ -4,16 +4,18 @@ import { basename, join } from 'node:path';
 import { failure } from '../../../actors/protocol/errors.js';
 import { start } from './children.js';
 import type { Converter } from './converter.js';
+import { diskFormatOf } from './disk.js';
 import { INPUT_FD, type Job } from './job.js';
 import { openLayout } from './layouts.js';
 import { REGISTRY_PREFIX, parseReference } from './reference.js';
 import { openRegistry } from './registry.js';
-import { type Source, type SourceLayer, nothingToDownload } from './source.js';
+import { type DiskSource, type Source, type SourceLayer, nothingToDownload } from './source.js';
 import { archived, bytesOf, decompressed, digestOf } from './streams.js';
 
 /** skopeo's names for local sources, which people are used to writing. */
 const TRANSPORT = /^(oci|oci-archive|docker-archive):/;
 const EXTENSIONS = /(\.tar)?(\.(gz|tgz|zst|xz|txz|bz2))?$/;
+const DISK_EXTENSIONS = /\.(qcow2|raw|img)$/;
 const REFERENCE_FORM = 'A registry reference begins with its host, as in registry.example.com/team/task:1.';
 
 interface Local {
@@ -48,8 +50,10 @@ async function openFolder(job: Job, local: Local): Promise<Source> {
   return plainFiles(local, { id: await digestOf(archived(local.path)), open: () => archived(local.path) });
 }
 
-async function openFile(job: Job, converter: Converter, local: Local): Promise<Source> {
+async function openFile(job: Job, converter: Converter, local: Local): Promise<Source | DiskSource> {
   const { path } = local;
+  if (local.tag === null && (await diskFormatOf(path)))
+    return { disk: path, name: local.name.replace(DISK_EXTENSIONS, '') };
   const id = await digestOf(bytesOf(path));
   const image = await converter.convertUnless(id, decompressed(path), async (tree) =>
     openLayout(job, { ...local, folder: await realpath(tree), confined: true }),
@@ -69,7 +73,7 @@ async function saveInput(job: Job): Promise<Local> {
   return { path, tag: null, name: '' };
 }
 
-export async function openSource(job: Job, converter: Converter): Promise<Source> {
+export async function openSource(job: Job, converter: Converter): Promise<Source | DiskSource> {
   const { source } = job;
   if (source === '-') return openFile(job, converter, await saveInput(job));
   const reference = parseReference(source);

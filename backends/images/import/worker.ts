@@ -7,6 +7,7 @@ import { isErrno } from '../../host/tools.js';
 import { holdingLayers } from '../holds.js';
 import { saveImage } from '../store.js';
 import { Converter } from './converter.js';
+import { importDisk } from './disk.js';
 import type { Imported, Job, Report, Request } from './job.js';
 import { openSource } from './sources.js';
 
@@ -28,6 +29,13 @@ async function run(job: Job): Promise<Imported> {
   const source = await openSource(job, converter);
   if (!(job.name ?? source.name)) throw failure('invalid', 'It has no name of its own. Give it one.');
   const name = checkName(job.name ?? source.name);
+  if ('disk' in source) {
+    const { converted, ...image } = await importDisk(job, source.disk);
+    await saveImage(job.store, { name, ...image, layers: [...image.layers] });
+    return { name, ...image, converted, reused: 1 - converted, downloadedBytes: 0 };
+  }
+  if (Object.keys(job.disk).length > 0)
+    throw failure('invalid', 'It is no qcow2 or raw disk, so --firmware, --bus and --guest do not apply.');
   const layers = await converter.convertAll(source);
   await saveImage(job.store, { name, layers, ...source.settings });
   const { converted, downloadedBytes } = converter;

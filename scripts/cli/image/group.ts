@@ -1,5 +1,5 @@
 // `rollbox image`. Each action loads its code when it runs, so that help is quick.
-import type { Command } from 'commander';
+import { type Command, Option } from 'commander';
 import { each } from '../values.js';
 import { addBuildCommand } from './build.js';
 
@@ -14,10 +14,10 @@ export function addImageCommands(program: Command): void {
 
   image
     .command('import')
-    .description('convert an image, an archive or a folder into the store')
+    .description('convert an image, an archive, a folder or a disk into the store')
     .argument(
       '<source>',
-      'HOST/REPOSITORY[:TAG], an OCI layout, a "docker save" archive, a tarball, a folder, or -',
+      'HOST/REPOSITORY[:TAG], an OCI layout, a "docker save" archive, a tarball, a folder, a qcow2 or raw disk, or -',
     )
     .argument('[name]', "default: the reference, the image's own name, or the file's")
     .option('--username <name>', 'log in to the registry as this user')
@@ -26,11 +26,21 @@ export function addImageCommands(program: Command): void {
     .option('--insecure', 'allow plain HTTP and unverified certificates')
     .option('--platform <platform>', "as in linux/arm64 (default: this machine's)")
     .option('--scratch <folder>', 'a local folder to unpack in (default: /var/tmp/rollbox-imports)')
+    .addOption(new Option('--firmware <kind>', 'what boots a disk (default: bios)').choices(['bios', 'uefi']))
+    .addOption(
+      new Option('--bus <kind>', 'how a disk is attached (default: virtio)').choices(['virtio', 'sata']),
+    )
+    .option('--guest', "a disk's system starts the Rollbox guest, so it takes commands and file calls")
     .option('-q, --quiet', "print only the image's id")
     .option('--json', JSON_HELP)
     .action(async (source, name, options) =>
       (await import('./import.js')).importCommand(source, name, options),
     );
+  image
+    .command('install-guest')
+    .description("write the files that let a disk's system take commands and file calls")
+    .argument('<folder>', "the disk's mounted root, or a new folder to copy from")
+    .action(async (folder) => (await import('./install-guest.js')).installGuestCommand(folder));
   addBuildCommand(image);
   image
     .command('ls')

@@ -8,11 +8,13 @@ import {
   registryCredentials,
   type RegistryCredentials,
 } from '../../../actors/protocol/images.js';
+import type { DiskTraits } from '../../../backends/images/disk-image.js';
+import { diskFormatOf } from '../../../backends/images/import/disk.js';
 import { importImage } from '../../../backends/images/import/index.js';
 import { parseReference } from '../../../backends/images/import/reference.js';
 import { homeFolder } from '../../../sdk/home.js';
 import { layerStoreOf, rememberedConfig } from '../../node/config.js';
-import { NODE_PACKAGES, ensurePackages } from '../../setup/packages.js';
+import { DISK_PACKAGES, NODE_PACKAGES, ensurePackages } from '../../setup/packages.js';
 import { withWorker } from '../connection.js';
 import { givenConfig } from '../node-flags.js';
 import { counted, print, printJson, safe, say } from '../print.js';
@@ -24,6 +26,9 @@ interface Flags {
   readonly insecure?: boolean;
   readonly platform?: string;
   readonly scratch?: string;
+  readonly firmware?: DiskTraits['firmware'];
+  readonly bus?: DiskTraits['bus'];
+  readonly guest?: boolean;
   readonly quiet?: boolean;
   readonly json?: boolean;
 }
@@ -65,7 +70,9 @@ export async function importCommand(source: string, name: string | undefined, fl
   }
   if (source === '-' && process.stdin.isTTY) throw failure('invalid', 'Pipe an archive into "-".');
   const credentials = await credentialsOf(source, flags);
-  if (process.getuid?.() === 0) await ensurePackages(NODE_PACKAGES, say);
+  // The import itself says what is wrong with a source that cannot be read.
+  const isDisk = await diskFormatOf(source).catch(() => null);
+  if (process.getuid?.() === 0) await ensurePackages({ ...NODE_PACKAGES, ...(isDisk && DISK_PACKAGES) }, say);
   const imported = await importImage({
     store,
     source,
@@ -75,6 +82,7 @@ export async function importCommand(source: string, name: string | undefined, fl
     insecure: flags.insecure,
     platform: flags.platform,
     scratch: flags.scratch,
+    disk: { firmware: flags.firmware, bus: flags.bus, guest: flags.guest },
     onProgress: flags.quiet ? undefined : (message) => say(safe(message)),
   });
   const id = contentName(imported);

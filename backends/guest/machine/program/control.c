@@ -88,6 +88,10 @@ static const struct request {
     {"seed", 1, do_seed},     {"time", 1, do_time},       {"freeze", 0, do_freeze},
     {"thaw", 0, do_thaw},     {"excuse", 1, do_excuse},   {"cache", 0, do_cache},
     {"drop-caches", 0, do_drop_caches},
+#ifdef FULL_VM
+    {"system", 3, start_system}, {"system-up", 0, require_system}, {"limits", 3, limit_commands},
+    {"sync", 0, sync_system},
+#endif
     {NULL, 0, NULL},
 };
 

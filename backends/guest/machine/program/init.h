@@ -40,6 +40,12 @@ void control_tell(const char *event);
 // Makes `why` the answer to the request that is being served, and does not return. Returns if there is none.
 void control_fail(const char *why);
 
+// backends/vm/program: the requests that only a full VM has.
+void start_system(char **words);
+void require_system(char **words);
+void limit_commands(char **words);
+void sync_system(char **words);
+
 // main.c
 extern int guest_pid;
 void poll_edges(int poller, int fd);

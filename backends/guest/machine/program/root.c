@@ -1,7 +1,7 @@
 // boot QUOTA_US MEMORY_MB PROCESSES SHARED_KIB SNAPSHOTS LAYER...
 //
 // Layers come bottom to top, and the topmost SNAPSHOTS of them are snapshots. "pN" is persistent memory N, and "sN"
-// is SCSI target N. They are mounted at /l/0 and up, the writable disk at /disk, and the overlay at /root.
+// is SCSI target N; a path is a device. They are mounted at /l/0 and up, the writable disk at /disk, and the overlay at /root.
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
@@ -15,7 +15,8 @@
 
 #include "init.h"
 
-enum { LAYERS_MAX = 128, PERIOD_US = 100000 };
+// A full VM adds one to an image's.
+enum { LAYERS_MAX = 129, PERIOD_US = 100000 };
 
 #define DISK_OPTIONS "discard,noinit_itable,nobarrier,no_prefetch_block_bitmaps,errors=continue"
 #define OVERLAY_OPTIONS "upperdir=/disk/upper,workdir=/disk/work,xino=on,redirect_dir=on,index=off,metacopy=off"
@@ -40,6 +41,7 @@ static void mount_layer(const char *layer, int index) {
   snprintf(folder, sizeof folder, "/l/%d", index);
   make_folder(folder);
   if (*layer == 'p') snprintf(device, sizeof device, "/dev/pmem%s", layer + 1);
+  else if (*layer == '/') snprintf(device, sizeof device, "%s", layer);
   else find_disk(layer + 1, device, sizeof device);
   must(mount(device, folder, "erofs", MS_RDONLY, *layer == 'p' ? "dax=always" : NULL), folder);
 }

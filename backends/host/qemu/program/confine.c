@@ -100,6 +100,7 @@ void confine(char **words, unsigned user) {
   become(user);
   /* Threads would each get an arena of their own. */
   char *environment[] = {"LD_PRELOAD=/vm/preload.so", "MALLOC_ARENA_MAX=1", NULL};
-  must(execve(words[1], words + 1, environment), words[1]);
+  bool has_preload = access("/vm/preload.so", F_OK) == 0;
+  must(execve(words[1], words + 1, environment + !has_preload), words[1]);
   _exit(1);
 }
