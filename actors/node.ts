@@ -1,3 +1,5 @@
+import { Desk } from './calls/desk.js';
+import { Links } from './calls/links.js';
 import { Forks } from './cluster/forks.js';
 import { Indexer } from './cluster/indexer.js';
 import { Peers } from './cluster/peers.js';
@@ -50,6 +52,7 @@ function contextFor(
   const settings = { ...DEFAULT_SETTINGS, ...Object.fromEntries(chosen) };
   return {
     ...{ bus, journal, blobs, catalog, backends, images, host, random, logger, clock },
+    cells: ports.cells ?? null,
     reached: (path) => ports.reached(path),
     fatal: (error) => ports.fatal(error),
     stop: clock.stop,
@@ -86,6 +89,7 @@ export async function startNode(
   const placement = new Placement(context, supervisor, peers);
   const directory = new Directory(context, supervisor);
   const forks = new Forks(context, supervisor, placement);
+  const desk = new Desk(context, (outcome) => supervisor.tally.countCall(outcome));
   supervisor.raise = (...fork) => forks.raise(...fork);
   supervisor.onRoom = () => placement.pump();
 
@@ -103,6 +107,8 @@ export async function startNode(
     watch,
     indexer,
     jobs: new Jobs(context),
+    desk,
+    links: new Links(context),
   });
 
   let left = false;
@@ -115,6 +121,10 @@ export async function startNode(
   });
   every(context, settings.tickMs, 'expire sandboxes', () => supervisor.expire());
   every(context, settings.pressureMs, 'reclaim memory', () => reclaimer.round());
+  if (supervisor.pool) {
+    every(context, settings.pressureMs, 'tend the pool', () => supervisor.pool?.round());
+    every(context, settings.tickMs, 'drop abandoned calls', () => desk.dropAbandoned());
+  }
   context.diskGuard.watch(supervisor);
   every(context, settings.tickMs, 'measure growth', () => supervisor.growth.round());
   every(context, settings.tickMs, 'drop abandoned creations', () => placement.dropAbandoned());

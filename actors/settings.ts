@@ -30,6 +30,11 @@ export interface NodeSettings {
   /** Creations that may wait on this node for room anywhere, and for how long. */
   readonly queueMax: number;
   readonly queueWaitMs: number;
+  /** Calls that run at once. Null: four for each core. Further ones wait, for up to `queueWaitMs`. */
+  readonly callsMax: number | null;
+  readonly callQueueMax: number;
+  /** How long a warm container is kept without a call. */
+  readonly cellIdleMs: number;
   readonly heartbeatMs: number;
   /** A node that neither beats nor writes for this long is fenced, and its sandboxes are lost. */
   readonly graceMs: number;
@@ -61,6 +66,9 @@ export const DEFAULT_SETTINGS: NodeSettings = {
   prefetch: true,
   queueMax: 50_000,
   queueWaitMs: 120_000,
+  callsMax: null,
+  callQueueMax: 10_000,
+  cellIdleMs: 60_000,
   heartbeatMs: 1000,
   graceMs: 60_000,
   retentionMs: 7 * 24 * 3_600_000,

@@ -13,6 +13,7 @@ import { check } from '../actors/protocol/check.js';
 import { encode } from '../actors/protocol/codec.js';
 import { failure, messageOf } from '../actors/protocol/errors.js';
 import * as field from '../actors/protocol/fields.js';
+import { languageDefinition, type Language } from '../actors/protocol/languages.js';
 import { DEFAULTS } from '../actors/protocol/limits.js';
 import { ANY_NODE, inboxPrefix, requestSubject } from '../actors/protocol/subjects.js';
 import { createClient, type Client } from './client/client.js';
@@ -49,6 +50,8 @@ const connectOptions = z.strictObject({
   onProgress: z
     .custom<(message: string) => void>((value) => typeof value === 'function', 'must be a function')
     .nullish(),
+  /** For calls. They are added to `LANGUAGES`, or replace those of the same name. */
+  languages: z.record(z.string(), languageDefinition as z.ZodType<Language>).nullish(),
 });
 export type ConnectOptions = z.infer<typeof connectOptions>;
 
@@ -169,6 +172,7 @@ export async function connect(given?: ConnectOptions): Promise<Client> {
     caller,
     retryForMs: options.retryForMs,
     onProgress: options.onProgress ?? ((message) => process.stderr.write(`rollbox: ${message}\n`)),
+    languages: options.languages,
     transfers: { upload, download },
     imageBuilder: async (client, given) => (await import('./build/build.js')).buildImage(client, given),
     close: () => transport.close(),

@@ -1,8 +1,19 @@
 // The package's public names. docs/sdk.md is the reference.
 export { connect, type ConnectOptions } from './connect.js';
 export { CallerError, PlatformError, RollboxError, WorkloadError } from '../actors/protocol/errors.js';
+export { CALL_DEFAULTS, CALL_LIMITS } from '../actors/protocol/calls.js';
+export { LANGUAGES, type Language } from '../actors/protocol/languages.js';
 export { DEFAULTS, LIMITS } from '../actors/protocol/limits.js';
 
+export type {
+  BatchOptions,
+  BatchResult,
+  CallInput,
+  CallOptions,
+  CallResult,
+  HistoryCall,
+  InputResult,
+} from './client/calls.js';
 export type { Client } from './client/client.js';
 export type { Files } from './client/files.js';
 export type { BuildOptions, BuildProgress, BuildResult, BuildStep } from './client/image-builder.js';

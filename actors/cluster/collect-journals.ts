@@ -5,6 +5,7 @@ import { failure } from '../protocol/errors.js';
 import type { JournalEvent } from '../protocol/events.js';
 import { contentName, idsIn } from '../protocol/images.js';
 import type { ResolvedImage } from '../protocol/options.js';
+import { isCallKey } from '../protocol/subjects.js';
 import type { Context } from '../runtime/context.js';
 import { decodeEntry, unreadable } from '../runtime/entries.js';
 import { fromStore } from '../runtime/patience.js';
@@ -66,6 +67,8 @@ export class JournalNeeds {
   }
 
   private note(stored: Stored): void {
+    // A call that is recorded never runs again.
+    if (isCallKey(stored.key)) return;
     try {
       for (const event of decodeEntry<JournalEvent>(stored).events) {
         assert(Object.hasOwn(KNOWN_EVENTS, event.type), `its event "${event.type}" is unknown`);

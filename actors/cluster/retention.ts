@@ -1,7 +1,7 @@
 import pLimit from 'p-limit';
 import { sha256 } from '../protocol/codec.js';
 import { hasCode } from '../protocol/errors.js';
-import type { JournalEvent } from '../protocol/events.js';
+import type { CallEvent, JournalEvent } from '../protocol/events.js';
 import type { JournalKey } from '../protocol/subjects.js';
 import type { Context } from '../runtime/context.js';
 import { decodeEntry, messagesAfter } from '../runtime/entries.js';
@@ -17,8 +17,9 @@ const PURGES_AT_ONCE = 2;
 export async function purgeBefore(context: Context, key: JournalKey, sequence: number): Promise<void> {
   for await (const page of messagesAfter(context, key, 0)) {
     for (const stored of page) {
-      const [first] = stored.sequence < sequence ? decodeEntry<JournalEvent>(stored).events : [];
-      if (first?.type === 'created') await fromStore(context.blobs.purge(key, first.id));
+      const [first] = stored.sequence < sequence ? decodeEntry<JournalEvent | CallEvent>(stored).events : [];
+      if (first?.type === 'created' || first?.type === 'call-storing')
+        await fromStore(context.blobs.purge(key, first.id));
     }
   }
   await fromStore(context.journal.purge(key, sequence));

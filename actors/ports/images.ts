@@ -36,7 +36,7 @@ export interface Images {
    */
   keep(layers: readonly string[], names: readonly string[]): Promise<boolean>;
   /** The same for an image's name, id and layers, as a hold that nobody releases. It lapses after `LOAN_MS`. */
-  lend(image: ImageInfo): Promise<boolean>;
+  lend(image: Pick<ImageInfo, 'name' | 'id' | 'layers'>): Promise<boolean>;
 
   readonly sweeper: Sweeper;
 }

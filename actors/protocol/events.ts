@@ -1,7 +1,7 @@
 // What journals hold. These shapes are stored: they may gain fields and events, and lose none.
 import type { Action } from './actions.js';
 import type { ErrorData } from './errors.js';
-import type { Labels } from './fields.js';
+import type { Labels, Payload } from './fields.js';
 import type { Accelerator, ResolvedImage, SandboxOptions, SandboxSpec } from './options.js';
 import type { StepEnd } from './results.js';
 
@@ -124,3 +124,12 @@ export type MarkerEvent =
   | { readonly type: 'deleted' };
 
 export type JournalEvent = SandboxEvent | MarkerEvent;
+
+/** Entries of the journals of calls. Each stands alone, with counter 0 and no owner. */
+export type CallEvent =
+  /** The blobs under `id` are about to be written. */
+  | { readonly type: 'call-storing'; readonly id: string }
+  /** The last entry under a key. `record` is an encoded CallRecord, whose blob is under `id`. */
+  | { readonly type: 'called'; readonly id: string; readonly record: Payload }
+  /** In the links of a sandbox's name: the call under `key` grades the attempt `id`. */
+  | { readonly type: 'call-linked'; readonly id: string; readonly key: string };

@@ -45,6 +45,14 @@ export function isLive(status: SandboxStatus): boolean {
   return status === 'creating' || status === 'running' || status === 'paused';
 }
 
+export interface CallLoad {
+  readonly running: number;
+  readonly runningMax: number;
+  readonly waiting: number;
+  /** Warm containers, busy or idle. */
+  readonly cells: number;
+}
+
 /** A node's heartbeat. */
 export interface NodeReport {
   readonly node: string;
@@ -58,6 +66,8 @@ export interface NodeReport {
   /** Sandboxes that are admitted and not yet ready. */
   readonly starting: number;
   readonly startingMax: number;
+  /** Absent or null if it takes no calls. */
+  readonly calls?: CallLoad | null;
   readonly memoryTotalMb: number;
   readonly memoryAvailableMb: number;
   /** New sandboxes and steps are held back while less than this is available. */
@@ -73,7 +83,7 @@ export interface NodeReport {
   /** Sandboxes that are too new to have grown. Admission sets `growthMb` aside for each. */
   readonly growing: number;
   readonly growthMb: number;
-  /** The sums of what its sandboxes ask for, and the sums at which it stops admitting, if it has such. */
+  /** The sums of what its sandboxes and running calls ask for, and the sums at which it stops admitting, if it has such. */
   readonly memoryAskedMb: number;
   readonly memoryAskedMaxMb: number | null;
   readonly cpusAsked: number;
@@ -116,13 +126,15 @@ export interface Tally {
   /** By a command's outcome, an error's code, or 'done'. */
   readonly steps: Readonly<Record<string, number>>;
   readonly endings: Readonly<Record<string, number>>;
+  /** Calls, by a run's outcome, an error's code, 'not-compiled' or 'replayed'. */
+  readonly calls?: Readonly<Record<string, number>>;
   readonly reclaimedMb: Readonly<Record<Reclaimable, number>>;
 }
 
 export interface NodeUsage {
   readonly report: NodeReport;
   readonly tally: Tally;
-  /** Over all the node's sandboxes. */
+  /** Over all the node's sandboxes, and the warm containers of its calls. */
   readonly used: Use;
   readonly activities: Readonly<Record<SandboxUsage['activity'], number>>;
   /** The project's sandboxes that use the most memory, resident or paged out. */

@@ -1,6 +1,7 @@
 // The wire protocol: each operation's request, as a schema, and its reply.
 import { z } from 'zod';
 import { action, terminalSize } from './actions.js';
+import { CALL_REQUESTS, type CallReplies } from './calls.js';
 import type { ErrorData } from './errors.js';
 import type { Entry, SandboxEvent } from './events.js';
 import * as field from './fields.js';
@@ -119,6 +120,8 @@ export const REQUESTS = {
   drain: z.strictObject({ drain: z.boolean(), evict: z.boolean().nullish() }),
   fault: z.strictObject({ name, kind: z.enum(FAULT_KINDS) }),
 
+  ...CALL_REQUESTS,
+
   'image-find': z.strictObject({ name }),
   /** With `all`, content and cache names too. Send later pages to the `node` of the first. */
   'image-list': z.strictObject({ all: z.boolean().nullish(), after: z.string().max(256).nullish() }),
@@ -160,7 +163,7 @@ export type JobProgress<Result> =
   | { readonly status: 'done'; readonly result: Result }
   | { readonly status: 'failed'; readonly error: ErrorData };
 
-export interface Replies {
+export interface Replies extends CallReplies {
   /** While 'pending', send the same request again to `node`. `progress` says what that node is setting up. */
   open:
     | {
@@ -194,6 +197,8 @@ export interface Replies {
     readonly sandbox: SandboxInfo;
     readonly entries: readonly Pick<Entry<SandboxEvent>, 'atMs' | 'events'>[];
     readonly next: number | null;
+    /** On the last page: `call-list` may have something. */
+    readonly hasCalls?: boolean;
   };
   list: { readonly sandboxes: readonly SandboxInfo[]; readonly next: string | null };
   /** Send it again while `remaining` is above 0. */

@@ -37,6 +37,24 @@ export function sandboxKey(project: string, name: string, shardCount: number): J
   return ['sandbox', parseInt(hash.slice(0, 8), 16) % shardCount, project, hash.slice(0, 32)].join('.');
 }
 
+/** Calls share the sandboxes' shards. The word before the hash keeps their journals apart from any sandbox's. */
+function keyBeside(word: string, project: string, name: string, shardCount: number): JournalKey {
+  return sandboxKey(project, name, shardCount).replace(/\.(?=\w+$)/, `.${word}-`);
+}
+
+export function callKey(project: string, key: string, shardCount: number): JournalKey {
+  return keyBeside('call', project, key, shardCount);
+}
+
+/** The journal that lists the calls whose parent has this name. */
+export function callLinksKey(project: string, name: string, shardCount: number): JournalKey {
+  return keyBeside('links', project, name, shardCount);
+}
+
+export function isCallKey(key: JournalKey): boolean {
+  return /\.(call|links)-\w+$/.test(key);
+}
+
 export function nodeKey(node: string): JournalKey {
   return `node.${node}`;
 }

@@ -1,6 +1,7 @@
 import type { Backend, Host } from '../ports/backend.js';
 import type { Bus } from '../ports/bus.js';
 import type { Catalog } from '../ports/catalog.js';
+import type { Cells } from '../ports/cells.js';
 import type { Images } from '../ports/images.js';
 import type { Blobs, Journal } from '../ports/journal.js';
 import type { World } from '../ports/world.js';
@@ -14,6 +15,8 @@ export interface NodePorts extends World {
   readonly blobs: Blobs;
   readonly catalog: Catalog;
   readonly backends: readonly Backend[];
+  /** Without them the node takes no calls. */
+  readonly cells?: Cells | null;
   readonly images: Images;
   readonly host: Host;
   /** The node cannot go on, as when another daemon has started under its id. End the process. */

@@ -1,3 +1,5 @@
+import type { Desk } from '../calls/desk.js';
+import type { Links } from '../calls/links.js';
 import type { Forks } from '../cluster/forks.js';
 import type { Indexer } from '../cluster/indexer.js';
 import type { Peers } from '../cluster/peers.js';
@@ -24,6 +26,8 @@ export interface Parts {
 
   readonly indexer: Indexer;
   readonly jobs: Jobs;
+  readonly desk: Desk;
+  readonly links: Links;
 }
 
 /** `project` comes from the subject. A handler refuses by throwing a RollboxError. */

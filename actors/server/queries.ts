@@ -18,7 +18,7 @@ const PAGE_BYTES = 512 * 1024;
 const withoutToken = (event: SandboxEvent): SandboxEvent =>
   'token' in event ? { ...event, token: '' } : event;
 
-export const history: Handler<'history'> = async ({ context, directory }, project, request) => {
+const historyPage: Handler<'history'> = async ({ context, directory }, project, request) => {
   const copy = await directory.read(directory.keyOf(project, request.name));
   if (!copy.state) throw notFound(request.name);
   const attempt = copy.attempt(request.attempt);
@@ -45,6 +45,13 @@ export const history: Handler<'history'> = async ({ context, directory }, projec
     after = stored.sequence;
   }
   return { sandbox: attempt.info, entries, next: page.length > 0 && after < head ? after : null };
+};
+
+export const history: Handler<'history'> = async (parts, project, request) => {
+  const page = await historyPage(parts, project, request);
+  return page.next === null && (await parts.links.exist(project, request.name))
+    ? { ...page, hasCalls: true }
+    : page;
 };
 
 function parseCursor(cursor: string | null | undefined): CatalogQuery['after'] {

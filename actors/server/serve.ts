@@ -8,6 +8,7 @@ import { LIMITS } from '../protocol/limits.js';
 import { REQUESTS, type Operation, type Reply } from '../protocol/operations.js';
 import * as subjects from '../protocol/subjects.js';
 import { creation } from '../supervisor/creation.js';
+import { CALL_HANDLERS } from './calls.js';
 import { IMAGE_HANDLERS } from './images.js';
 import { annotate, drain, fault, find, pause, remove, stop, wake } from './lifecycle.js';
 import { actHere, pauseMatching, stopMatching, wakeMatching } from './matching.js';
@@ -44,6 +45,7 @@ const HANDLERS: { readonly [O in Operation]: Handler<O> } = {
   status,
   drain,
   fault,
+  ...CALL_HANDLERS,
   ...IMAGE_HANDLERS,
 };
 

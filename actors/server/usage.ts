@@ -20,7 +20,8 @@ export async function usageOf(
   limit: number,
 ): Promise<NodeUsage> {
   const measured = await measureAll(supervisor.liveActors());
-  const total = (field: keyof Use): number => measured.reduce((sum, { use }) => sum + use[field], 0);
+  const uses = [...measured.map(({ use }) => use), ...(supervisor.pool?.measure() ?? [])];
+  const total = (field: keyof Use): number => uses.reduce((sum, use) => sum + use[field], 0);
   const activities = { creating: 0, busy: 0, held: 0, idle: 0, paused: 0 };
   for (const { live } of supervisor.liveActors()) if (live) activities[activityOf(live)]++;
   const sandboxes = measured
@@ -42,10 +43,10 @@ export async function usageOf(
     swapMb: total('swapMb'),
     cpuMs: total('cpuMs'),
   };
-  const { events, steps, endings, reclaimedMb } = supervisor.tally;
+  const { events, steps, endings, calls, reclaimedMb } = supervisor.tally;
   return {
     report: supervisor.report(),
-    tally: { events, steps, endings, reclaimedMb },
+    tally: { events, steps, endings, calls, reclaimedMb },
     used,
     activities,
     sandboxes,

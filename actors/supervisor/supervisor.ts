@@ -1,5 +1,6 @@
 import pLimit from 'p-limit';
 
+import { Pool } from '../calls/pool.js';
 import type { Backend } from '../ports/backend.js';
 import { sleep } from '../ports/world.js';
 import type { Created, JournalEvent, Reclaimable } from '../protocol/events.js';
@@ -32,6 +33,8 @@ const POLL_MS = 50;
 export class Supervisor implements Parent {
   readonly membership: Membership;
   readonly growth: Growth;
+  /** Null if the node takes no calls. */
+  readonly pool: Pool | null;
   readonly tally = new RunningTally();
   /** Running sandboxes whose steps are held back. */
   readonly held = new Set<SandboxActor>();
@@ -57,6 +60,7 @@ export class Supervisor implements Parent {
   constructor(private readonly context: Context) {
     this.membership = new Membership(context);
     this.growth = new Growth(context, this.actors);
+    this.pool = context.cells ? new Pool(context, context.cells, () => this.report()) : null;
     this.backendKinds = context.backends.map((backend) => backend.kind);
   }
 
@@ -92,15 +96,16 @@ export class Supervisor implements Parent {
       sandboxesMax: settings.sandboxesMax,
       starting: this.admitting + this.starting.size,
       startingMax: settings.startingMax,
+      ...(this.pool && { calls: this.pool.load }),
       memoryHeadroomMb: settings.memoryHeadroomMb ?? defaultHeadroomMb(measure.memoryTotalMb),
       diskTotalMb: disk.totalMb,
       diskFreeMb: roomMb(disk),
       diskHeadroomMb: disk.headroomMb,
       growing: this.admitting + this.growth.count,
       growthMb: this.growth.eachMb,
-      memoryAskedMb: this.asked.memoryMb,
+      memoryAskedMb: this.asked.memoryMb + (this.pool?.asked.memoryMb ?? 0),
       memoryAskedMaxMb: times(settings.memoryOvercommit, measure.memoryTotalMb),
-      cpusAsked: Math.round(this.asked.cpus * 100) / 100,
+      cpusAsked: Math.round((this.asked.cpus + (this.pool?.asked.cpus ?? 0)) * 100) / 100,
       cpusAskedMax: times(settings.cpuOvercommit, measure.cpus),
       ...measure,
     };
@@ -166,6 +171,7 @@ export class Supervisor implements Parent {
 
   async leave(how: Ending): Promise<void> {
     this.leaving = true;
+    await this.pool?.close();
     await this.endAll(how);
   }
 

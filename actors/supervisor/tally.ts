@@ -14,7 +14,12 @@ export class RunningTally implements Tally {
   readonly events: Record<string, number> = {};
   readonly steps: Record<string, number> = {};
   readonly endings: Record<string, number> = {};
+  readonly calls: Record<string, number> = {};
   readonly reclaimedMb = { cache: 0, memory: 0 };
+
+  countCall(outcome: string): void {
+    bump(this.calls, outcome);
+  }
 
   count(event: JournalEvent): void {
     bump(this.events, event.type);

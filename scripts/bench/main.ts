@@ -1,11 +1,13 @@
 // `npm run bench`. docs/benchmarks.md has the methods.
 import { spawnSync } from 'node:child_process';
 import { availableParallelism, cpus, release, totalmem } from 'node:os';
+import { fileURLToPath } from 'node:url';
 import { Command, InvalidArgumentError } from 'commander';
 import { messageOf } from '../../actors/protocol/errors.js';
 import { print, printJson, say } from '../cli/print.js';
 import { duration, memory, whole } from '../cli/values.js';
 import { mainOnTemporaryNode, type TemporaryNode } from '../node/temporary-node.js';
+import { measureCalls, type CallSizes } from './calls/calls.js';
 import { measureFirstCommand, type ColdSizes } from './images/first-command.js';
 import { measureFork, type ForkSizes } from './images/fork.js';
 import { measureWorkspaces, type WorkspaceSizes } from './images/workspaces.js';
@@ -21,6 +23,7 @@ import { measureSpeed } from './speed.js';
 /** In the order in which they run. */
 const PARTS = [
   'speed',
+  'calls',
   'cpu',
   'pause',
   'squeeze',
@@ -35,7 +38,7 @@ type Part = (typeof PARTS)[number];
 /** Podman has 2,048 locks, one for each container. */
 const BURST_MAX = 2000;
 
-interface Options extends Sizes, PauseSizes, SqueezeSizes, ColdSizes, WorkspaceSizes, ForkSizes {
+interface Options extends Sizes, CallSizes, PauseSizes, SqueezeSizes, ColdSizes, WorkspaceSizes, ForkSizes {
   readonly only?: readonly Part[];
   readonly json?: boolean;
   readonly containers: number;
@@ -60,6 +63,11 @@ const { only = PARTS, json, ...sizes } = new Command('npm run bench --')
   .option('--execs <count>', 'commands in a running sandbox, one by one', whole(1, 50_000), 200)
   .option('--burst <count>', 'creations at once, all kept alive', whole(1, BURST_MAX), 1000)
   .option('--podman-concurrency <count>', "commands at once in Podman's burst", whole(1), 2 * availableParallelism())
+  .optionsGroup('calls:')
+  .option('--humaneval <file>', "HumanEval's JSONL file", fileURLToPath(new URL('../../../../shared/data/humaneval.jsonl', import.meta.url)))
+  .option('--call-concurrency <count>', 'programs at once, on every side', whole(1, 1000), availableParallelism())
+  .option('--call-rounds <count>', 'times that calls and python3 each judge them all', whole(1, 100), 5)
+  .option('--calls <count>', 'calls over which growth is measured', whole(1), 10_000)
   .optionsGroup('cpu:')
   .option('--cpu-runs <count>', 'runs of the job in each setting', whole(1, 10_000), 40)
   .optionsGroup('pause:')
@@ -84,7 +92,7 @@ const { only = PARTS, json, ...sizes } = new Command('npm run bench --')
   .parse()
   .opts<Options>();
 
-const withPodman = only.find((part) => part === 'speed' || part === 'cold');
+const withPodman = only.find((part) => ['speed', 'calls', 'cold'].includes(part));
 const podman = withPodman ? spawnSync('podman', ['--version'], { encoding: 'utf8' }) : null;
 if (podman && podman.status !== 0) {
   say(
@@ -111,6 +119,7 @@ async function withoutNode(node: TemporaryNode, work: () => Promise<Report>): Pr
 }
 
 async function reportOf(part: Exclude<Part, 'speed'>, node: TemporaryNode): Promise<Report> {
+  if (part === 'calls') return measureCalls(node, sizes);
   if (part === 'cpu') return measureCpuClasses(node, sizes.cpuRuns);
   if (part === 'pause') return measurePause(node, sizes);
   if (part === 'squeeze') return measureSqueeze(node, sizes);

@@ -8,6 +8,8 @@ import { promisify } from 'node:util';
 
 export type Podman = (...args: string[]) => Promise<string>;
 
+export const BASE_IMAGE = 'localhost/rollbox-base';
+
 /** Every `podman run` of the benchmark has these. */
 export const RUN_FLAGS = ['--network=none', '--cgroups=disabled', '--pull=never'];
 
@@ -24,6 +26,20 @@ export async function runPodmanScript<T>(script: URL, args: string[], signal: Ab
   ]);
   signal.addEventListener('abort', () => running.child.kill('SIGKILL'));
   return JSON.parse((await running).stdout) as T;
+}
+
+/** As `scratchPodman`, with the files of the layer imported as `BASE_IMAGE`. */
+export async function podmanWithBase(folder: string, layer: string): Promise<Podman> {
+  if (process.pid !== 1) throw new Error('This makes mounts. Run it through "npm run bench" only.');
+  const [tree, archive] = [join(folder, 'tree'), join(folder, 'base.tar')];
+  mkdirSync(tree, { recursive: true });
+  await run('mount', '-t', 'erofs', '-o', 'ro,loop', layer, tree);
+  await run('tar', '--numeric-owner', '-C', tree, '-cf', archive, '.');
+  await run('umount', tree);
+  const podman = await scratchPodman(folder);
+  await podman('import', '--quiet', archive, BASE_IMAGE);
+  await run('sync', '--file-system', folder);
+  return podman;
 }
 
 /** For the script itself. All that Podman stores or downloads goes to `folder`. */

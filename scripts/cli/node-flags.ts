@@ -83,6 +83,9 @@ const GROUPS: Record<string, Flag[]> = {
   'Capacity and failure:': [
     ['sandboxesMax', '--sandboxes-max <count>', whole(1), `sandboxes on this node (default: ${DEFAULTS.sandboxesMax})`],
     ['startingMax', '--starting-max <count>', whole(1), `sandboxes being started at once (default: ${DEFAULTS.startingMax})`],
+    ['callsMax', '--calls-max <count>', whole(1, 1000), 'calls that run at once (default: four for each core)'],
+    ['callQueueMax', '--call-queue-max <count>', whole(1), `calls that may wait (default: ${DEFAULTS.callQueueMax})`],
+    ['cellIdleMs', '--call-idle <duration>', duration, 'how long a warm container is kept without a call (default: 1m)'],
     ['queueMax', '--queue-max <count>', whole(0), `creations that may wait for room (default: ${DEFAULTS.queueMax})`],
     ['queueWaitMs', '--queue-wait <duration>', duration, `how long each may wait (default: ${showDuration(DEFAULTS.queueWaitMs)})`],
     ['heartbeatMs', '--heartbeat <duration>', duration, `time between heartbeats (default: ${showDuration(DEFAULTS.heartbeatMs)})`],

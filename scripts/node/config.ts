@@ -14,6 +14,9 @@ const settings = z
   .object({
     sandboxesMax: positive,
     startingMax: positive,
+    callsMax: positive,
+    callQueueMax: positive,
+    cellIdleMs: positive,
     memoryHeadroomMb: z.int().min(0),
     diskHeadroomMb: positive,
     diskAllowanceMb: positive,

@@ -9,6 +9,7 @@ import { messageOf } from '../../actors/protocol/errors.js';
 import { openContainerBackend } from '../../backends/container/index.js';
 import { allMachineFolders } from '../../backends/host/qemu/folders.js';
 import { machineSite } from '../../backends/host/qemu/qemu-process.js';
+import { openCells } from '../../backends/fncall/index.js';
 import { addSwap } from '../../backends/host/swap.js';
 import { enrol } from '../../backends/images/enrolment.js';
 import { openImages } from '../../backends/images/port.js';
@@ -107,6 +108,7 @@ class Daemon {
         new MicrovmBackend(machines),
         new VmBackend({ ...machines, install: (say) => ensurePackages(FULL_VM_PACKAGES, say) }),
       ],
+      cells: await openCells(backend),
       images: openImages({
         ...member,
         registries: config.registries?.split(','),

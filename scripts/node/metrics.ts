@@ -32,6 +32,8 @@ function metricsOf({ report, tally, used, activities }: NodeUsage): Metric[] {
     ['rollbox_node_state', '1 for the state that the node is in.', ['state', fromZero(['serving', 'recovering', 'draining'], { [report.state]: 1 })]],
     ['rollbox_sandboxes', 'Live sandboxes, by what they are doing.', ['activity', activities]],
     ['rollbox_sandboxes_max', 'The most sandboxes that the node takes.', report.sandboxesMax],
+    ['rollbox_calls', 'Calls under way.', ['activity', { running: report.calls?.running ?? 0, waiting: report.calls?.waiting ?? 0 }]],
+    ['rollbox_call_containers', 'Warm containers for calls, busy or idle.', report.calls?.cells ?? 0],
     ['rollbox_cpus', 'Cores of the node.', report.cpus],
     ['rollbox_cpus_asked', 'Cores that its sandboxes ask for.', report.cpusAsked],
     ['rollbox_cpus_asked_max', 'Cores asked for at which it stops admitting.', report.cpusAskedMax],
@@ -50,6 +52,7 @@ function metricsOf({ report, tally, used, activities }: NodeUsage): Metric[] {
     ['rollbox_reclaimed_bytes_total', 'Cache that was dropped, and memory that was paged out.', ['what', { cache: cache * MiB, memory: memory * MiB }]],
     ['rollbox_events_total', 'Events in the journals of its sandboxes.', ['type', fromZero(events, tally.events)]],
     ['rollbox_steps_total', 'Finished steps, by outcome or error code.', ['outcome', fromZero(outcomes, tally.steps)]],
+    ['rollbox_calls_total', 'Runs of calls by outcome, and calls that ran nothing by the reason.', ['outcome', fromZero(['exited', 'host-memory', 'stalled', 'overloaded'], tally.calls ?? {})]],
     ['rollbox_endings_total', 'Sandboxes that ended.', ['reason', fromZero(endings, tally.endings)]],
     // The library's own process metrics would wake an idle daemon a hundred times a second.
     ['process_cpu_seconds_total', 'CPU time of the daemon.', (user + system) / 1e6],

@@ -55,8 +55,11 @@ export const TEST_PACKAGES: Packages = {
   procps: 'ps',
   python3: 'python3',
   openssl: 'openssl',
+  'g++': 'g++',
+  'python3-numpy': '/usr/lib/python3/dist-packages/numpy',
 };
 export const BENCH_PACKAGES: Packages = {
+  python3: 'python3',
   ...VM_PACKAGES,
   ...SHARED_STORE_PACKAGES,
   ...IMAGE_PACKAGES,

@@ -6,9 +6,11 @@ import { DEFAULTS } from '../../actors/protocol/limits.js';
 import { failure } from '../../actors/protocol/errors.js';
 import * as field from '../../actors/protocol/fields.js';
 import type { NodeUsage, SandboxInfo } from '../../actors/protocol/info.js';
+import type { Language } from '../../actors/protocol/languages.js';
 import { REQUESTS, type Operation, type Replies, type Request } from '../../actors/protocol/operations.js';
 import { abandonable } from './abort.js';
 import { onlySignal, takeSignal, withOptions } from './arguments.js';
+import { Calls, type BatchOptions, type BatchResult, type CallOptions, type CallResult } from './calls.js';
 import type { Transfers } from './files.js';
 import { readHistory } from './history.js';
 import type { ImageBuilder } from './image-builder.js';
@@ -43,6 +45,7 @@ export interface ClientSetup extends LinkPorts {
   /** Recorded with every step. */
   readonly caller?: string | null;
   readonly retryForMs?: number | null;
+  readonly languages?: Readonly<Record<string, Language>> | null;
   readonly transfers?: Transfers;
   readonly imageBuilder?: ImageBuilder;
   /** Releases the transport. Called once. */
@@ -62,6 +65,7 @@ export class Client {
   readonly images: Images;
   readonly #link: Link;
   readonly #opener: Opener;
+  readonly #calls: Calls;
   readonly #transfers: Transfers | null;
   readonly #release: ClientSetup['close'];
   #closing: Promise<void> | null = null;
@@ -71,6 +75,7 @@ export class Client {
     const project = check(field.id, setup.project ?? DEFAULTS.project, 'project');
     this.#link = new Link(setup, project, setup.caller ?? null, setup.retryForMs ?? RETRY_FOR_MS);
     this.#opener = new Opener(this.#link);
+    this.#calls = new Calls(this.#link, setup.languages ?? {});
     this.images = new Images(this.#link, this, setup.imageBuilder ?? null);
     this.#transfers = setup.transfers ?? null;
     this.#release = setup.close;
@@ -91,6 +96,16 @@ export class Client {
       named: true,
       secrets: null,
     });
+  }
+
+  /** Runs a program once, in a warm container that holds nothing of any other call. */
+  call(options: CallOptions): Promise<CallResult> {
+    return this.#calls.one(options);
+  }
+
+  /** Compiles a program once, and runs it on each input in turn. No run sees another's files. */
+  callBatch(options: BatchOptions): Promise<BatchResult> {
+    return this.#calls.batch(options);
   }
 
   /** Lays `values` over the sandbox's annotations, also after it has ended. */

@@ -5,6 +5,7 @@ import type { StepAccepted } from '../../actors/protocol/events.js';
 import { payloadSize } from '../../actors/protocol/fields.js';
 import type { Request } from '../../actors/protocol/operations.js';
 import type { StepEnd } from '../../actors/protocol/results.js';
+import { readCalls } from './calls.js';
 import { Channel } from './channel.js';
 import type { Link } from './link.js';
 import { fetchPayload } from './payloads.js';
@@ -50,7 +51,7 @@ async function readableStep(
 }
 
 /** How a step ends that is still open when its sandbox does. */
-function endOfOpenSteps({ sandbox, events }: Omit<History, 'steps'>): Timed<StepEnd> | null {
+function endOfOpenSteps({ sandbox, events }: Pick<History, 'sandbox' | 'events'>): Timed<StepEnd> | null {
   const ended = events.find((event) => event.type === 'ended');
   if (!ended) return null;
   if (ended.reason !== 'lost') return { atMs: ended.atMs, error: ended.error };
@@ -88,5 +89,6 @@ export async function readHistory(
     if (event.type !== 'step-accepted') continue;
     steps.push(await readableStep(channel, event, ends.get(event.number) ?? lastEnd, signal));
   }
-  return { sandbox, steps, events };
+  const calls = page.hasCalls ? await readCalls(link, sandbox, signal) : [];
+  return { sandbox, steps, calls, events };
 }

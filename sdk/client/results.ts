@@ -1,7 +1,7 @@
 // From a step's end on the wire to what its caller gets.
 import { errorFrom, failure } from '../../actors/protocol/errors.js';
 import type { Payload } from '../../actors/protocol/fields.js';
-import type { StepEnd, StepResult } from '../../actors/protocol/results.js';
+import type { CommandEnd, StepEnd, StepResult } from '../../actors/protocol/results.js';
 import type { Channel } from './channel.js';
 import { fetchPayload } from './payloads.js';
 import type { CommandResult } from './types.js';
@@ -36,6 +36,15 @@ export async function commandResult(
   const result = resultOf(end, 'command');
   const stdoutRaw = await fetchPayload(channel, result.stdout, signal);
   const stderrRaw = await fetchPayload(channel, result.stderr, signal);
+  return resultFrom(result, stdoutRaw, stderrRaw, end.replayed);
+}
+
+export function resultFrom(
+  result: CommandEnd<unknown>,
+  stdoutRaw: Uint8Array,
+  stderrRaw: Uint8Array,
+  replayed: boolean,
+): CommandResult {
   return {
     ok: result.outcome === 'exited' && result.exitCode === 0,
     outcome: result.outcome,
@@ -52,6 +61,6 @@ export async function commandResult(
     durationMs: result.durationMs,
     cpuMs: result.cpuMs,
     cpuWaitMs: result.cpuWaitMs,
-    replayed: end.replayed,
+    replayed,
   };
 }

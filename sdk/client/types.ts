@@ -7,6 +7,7 @@ import type { SandboxInfo, SandboxStatus } from '../../actors/protocol/info.js';
 import type { FAULT_KINDS, Replies } from '../../actors/protocol/operations.js';
 import type { IfExists, SandboxOptions } from '../../actors/protocol/options.js';
 import type { CommandEnd, FileEntry } from '../../actors/protocol/results.js';
+import type { HistoryCall } from './calls.js';
 
 /** A script, or an argv array. */
 export type Command = string | readonly string[];
@@ -186,6 +187,8 @@ export interface HistoryStep {
 export interface History {
   readonly sandbox: SandboxInfo;
   readonly steps: readonly HistoryStep[];
+  /** The calls that name this attempt as their `parent`, in the order of their ends. */
+  readonly calls: readonly HistoryCall[];
   /** The journal as it is stored, with tokens blanked. */
   readonly events: readonly (SandboxEvent & { readonly atMs: number })[];
 }

@@ -7,6 +7,7 @@ import type { NodeSettings } from '../../actors/settings.js';
 import { createClient, type Client } from '../../sdk/client/client.js';
 import { SimBackend } from './backend.js';
 import { Broker } from './bus.js';
+import { simCells, type CellLedger } from './cells.js';
 import { SimImages } from './images.js';
 import { StoreServer } from './journal.js';
 import type { Machine } from './machine.js';
@@ -35,6 +36,8 @@ export class Cluster {
   readonly daemons = new Map<Machine, Daemon>();
   /** Called after a daemon has ended itself. */
   onFatal: (machine: Machine, error: Error) => void = () => {};
+  /** Daemons that start while this is set take calls. */
+  cellLedger: CellLedger | null = null;
   private readonly server: StoreServer;
   private processes = 0;
 
@@ -54,6 +57,7 @@ export class Cluster {
     const images = new SimImages(world, process);
     const daemon: Daemon = { process, images, node: null };
     this.daemons.set(machine, daemon);
+    const backend = new SimBackend(machine, process, images);
     const ports = {
       ...this.server.connect(process),
       clock: process,
@@ -62,7 +66,8 @@ export class Cluster {
       reached: world.paths.add.bind(world.paths),
       bus: this.broker.connect(process, NODE_INBOX_PREFIX),
       catalog: machine.catalog,
-      backends: [new SimBackend(machine, process, images)],
+      backends: [backend],
+      cells: this.cellLedger && simCells(process, backend, this.cellLedger),
       images,
       host: machine,
       fatal: (error: Error): void => {
