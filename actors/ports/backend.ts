@@ -106,6 +106,8 @@ export interface Placement {
   readonly id: string;
   readonly incarnation: number;
   readonly spec: SandboxSpec;
+  /** Its files are as another sandbox's workload left them, so what is broken in them is not the caller's fault. */
+  readonly forked?: boolean;
   /** Called at most once, if the guest dies other than by `destroy`. */
   readonly onGone: (reason: string) => void;
 }
@@ -116,7 +118,10 @@ export interface Backend {
 
   /** Throws `not-found` or `unsupported`. */
   resolve(image: string, layers: readonly string[]): Promise<ResolvedImage>;
-  /** Starts a sandbox. There must be nothing under its id. After a failure, the caller calls `destroy`. */
+  /**
+   * Starts a sandbox. There must be nothing under its id. After a failure, the caller calls `destroy`.
+   * Throws `invalid` if the image's user or working folder is of no use, unless the sandbox is `forked`.
+   */
   create(placement: Placement): Promise<Guest>;
   /**
    * Connects to a sandbox that an earlier daemon started, and has it forget every step but `openSteps`.

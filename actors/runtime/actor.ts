@@ -4,7 +4,7 @@ import { isCapture } from '../protocol/actions.js';
 import { hasCode, messageOf } from '../protocol/errors.js';
 import type { JournalEvent, Reclaimable, SandboxEvent, StepAccepted } from '../protocol/events.js';
 import type { ResolvedImage } from '../protocol/options.js';
-import { failedToStart, lost, type Ending } from '../sandbox/endings.js';
+import { failedToStart, lost, unfitImage, type Ending } from '../sandbox/endings.js';
 import { dueEvent, type Outage } from '../sandbox/expiry.js';
 import { awaitedCapture, mayCapture } from '../sandbox/fork.js';
 import { openStep, type SandboxState } from '../sandbox/state.js';
@@ -217,7 +217,14 @@ export class SandboxActor implements Listener {
   }
 
   private placement(state: SandboxState): Placement {
-    return { id: this.id, incarnation: INCARNATION, spec: state.spec, onGone: this.lose.bind(this) };
+    const { spec, info } = state;
+    return {
+      id: this.id,
+      incarnation: INCARNATION,
+      spec,
+      forked: !!info.parent,
+      onGone: this.lose.bind(this),
+    };
   }
 
   private async boot(recovered: boolean): Promise<void> {
@@ -231,6 +238,7 @@ export class SandboxActor implements Listener {
       }
       guest = await this.backend.create(placement);
     } catch (err) {
+      if (hasCode(err, 'invalid')) return this.end(unfitImage(err));
       this.context.logger.error({ err, sandbox: this.id }, 'failed to create a sandbox');
       return this.end(failedToStart(messageOf(err)));
     }

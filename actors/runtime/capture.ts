@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { hasCode, RollboxError } from '../protocol/errors.js';
+import { errorFrom, hasCode, RollboxError } from '../protocol/errors.js';
 import type { SandboxEvent, StepAccepted } from '../protocol/events.js';
 import { contentName } from '../protocol/images.js';
 import type { ResolvedImage } from '../protocol/options.js';
@@ -55,6 +55,9 @@ async function pack(context: Context, actor: SandboxActor, step: StepAccepted): 
     actor.backend.snapshot(actor.id, spec.image, actor.endSignal),
   );
   if (!image) return;
+  // Its children would carry on from files that cannot be trusted, and never hear of it.
+  const loss = await context.diskGuard.backgroundLoss(actor);
+  if (loss) throw errorFrom(loss);
   await patiently(context, actor, () => context.images.save(contentName(image), image));
   await actor.commit((state) => decideCaptured(state, step, image));
 }

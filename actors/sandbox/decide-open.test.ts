@@ -74,6 +74,13 @@ t.test(
   },
 );
 
+t.test('a failed start gives its advice once', async (t) => {
+  for (const cause of ['no room', 'It has no room. Run "rollbox doctor" on its node.']) {
+    const { message } = given(created(), failedToStart(cause)).info.error;
+    t.match(message, /^[^:]*could not start[.:] [\w ]*no room\. Run "rollbox doctor" on its node\.$/);
+  }
+});
+
 t.test('attempts are bounded', async (t) => {
   t.throws(() => open(given(created({ attempt: 1000 })), { ifExists: 'restart' }), { code: 'quota' });
 });

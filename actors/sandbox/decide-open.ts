@@ -36,8 +36,9 @@ function decideUnconditionally(state: SandboxState | null, request: Request<'ope
   const repeated = request.token === state.token;
   if (request.id != null) return { events: repeated ? [] : takeOver(state, request), create: false };
 
-  // An attempt that the platform ended before it was ready has no step to lose.
-  if (state.phase === 'ended' && state.incarnation === 0 && state.info.error?.blame === 'platform') {
+  // An attempt that failed, or that the platform ended, before it was ready has no step to lose.
+  const neverBegan = state.phase === 'ended' && state.incarnation === 0;
+  if (neverBegan && (status === 'failed' || state.info.error?.blame === 'platform')) {
     if (repeated && status === 'failed') throw errorFrom(state.info.error as ErrorData);
     return create(state);
   }

@@ -41,11 +41,15 @@ export const filledDisk = (cause: string): Ending =>
   );
 
 export const failedToStart = (cause: string): Ending =>
+  ending('failed', (name) => {
+    // A backend's own error is whole sentences, and has its next move.
+    const rest = cause.endsWith('.') ? `. ${cause}` : `: ${cause}. Run "rollbox doctor" on its node.`;
+    return errorData('start-failed', `Sandbox ${name} could not start${rest}`);
+  });
+
+export const unfitImage = ({ message, details }: RollboxError): Ending =>
   ending('failed', (name) =>
-    errorData(
-      'start-failed',
-      `Sandbox ${name} could not start: ${cause}. Run \`rollbox doctor\` on its node.`,
-    ),
+    errorData('invalid', `Sandbox ${name} could not start. ${message}`, { details }),
   );
 
 export const idledOut: Ending = ending('expired', (name, { spec }) =>

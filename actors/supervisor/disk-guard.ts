@@ -98,8 +98,13 @@ export class DiskGuard {
     }
     // Whoever has filled the disk must get neither a result nor the platform's error for it.
     if (marginMb(disk) < 0) this.act(await measureAll([actor]), 'stop');
+    return (await this.backgroundLoss(actor)) ?? (ranOut ? diskRanOut() : null);
+  }
+
+  /** The error for a sandbox whose background writes may have failed since its last step. It is given once. */
+  async backgroundLoss(actor: SandboxActor): Promise<ErrorData | null> {
     if (this.seeking) await this.seeking;
-    return this.touched.delete(actor) || ranOut ? diskRanOut() : null;
+    return this.touched.delete(actor) ? diskRanOut() : null;
   }
 
   /** Acts as an exhaustion begins, so that a disk which stays full is not walked again and again. */

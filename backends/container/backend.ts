@@ -94,10 +94,10 @@ export class ContainerBackend implements Backend {
       if (!guest) throw new Error('another guest answered');
       return guest;
     } catch (error) {
-      if (hasCode(error, 'layer-unreadable')) throw error;
+      if (hasCode(error, 'layer-unreadable', 'invalid')) throw error;
       throw failure(
         'start-failed',
-        `The container did not start (${messageOf(error)}). Run "rollbox doctor" on this node.`,
+        `The container did not start (${messageOf(error)}). Run "rollbox doctor" on its node.`,
       );
     }
   }

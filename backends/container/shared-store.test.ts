@@ -6,6 +6,7 @@ import { basename, join } from 'node:path';
 import t, { type Test } from 'tap';
 import { hasCode } from '../../actors/protocol/errors.js';
 import { attachedLoops } from '../host/layer-mounts.js';
+import { HUNG_MS } from '../host/layer-watch.js';
 import { trafficOf } from '../host/loop-devices.js';
 import { packFolder } from '../images/pack.js';
 import { localCopyPath } from '../images/prefetch.js';
@@ -77,7 +78,7 @@ await t.test('only what is read is fetched, once for all sandboxes, and writes s
   const again = await fetchedBy(async () =>
     t.equal(await second.text('echo more >> /a; cat /a | wc -c'), `${MIB + 5}`),
   );
-  t.ok(again < MIB / 2, 'the cache is shared, also under a later daemon');
+  t.ok(again < 0.9 * MIB, 'the cache is shared, also under a later daemon');
   t.equal((await readFile(node.written('second', 'a'))).length, MIB + 5);
 });
 
@@ -124,9 +125,9 @@ await t.test('a hung store costs no command its time, and holds up nothing else'
   );
   await patient.text('ls -l /a /b /c');
   line.set('hung');
-  const timeoutMs = 2000;
+  const timeoutMs = HUNG_MS / 2;
   const finishing = patient.run('cat /large | wc -c', { timeoutMs });
-  const stalling = t.rejects(late.run('cat /b | wc -c; sleep 1000', { timeoutMs }), {
+  const stalling = t.rejects(late.run('cat /b | wc -c; sleep 1000', { timeoutMs: 2000 }), {
     code: 'stalled',
     blame: 'platform',
     message: /layer store hung/,

@@ -1,7 +1,7 @@
 import type { Source, TerminalSize, Work, WorkResult } from '../../actors/ports/backend.js';
 import { failure } from '../../actors/protocol/errors.js';
 import type { OutputPieces } from '../../actors/protocol/results.js';
-import { commandEnd, errorOf, forgottenError, sawOomKill, stalledError } from './ends.js';
+import { commandEnd, errorOf, forgottenError, probeError, sawOomKill, stalledError } from './ends.js';
 import { lostError, type Link } from './link.js';
 import type { ConnectedGuest, GuestOptions } from './options.js';
 import * as replies from './replies.js';
@@ -37,6 +37,17 @@ export class GuestClient implements ConnectedGuest {
     const memo = secrets.toMemo();
     this.secrets = secrets;
     await this.link.call(requests.memo(memo), ignore);
+  }
+
+  /** Throws `invalid` if no command could start in the image, which would else look like the workload's doing. */
+  async requireFitImage(): Promise<void> {
+    const { placement, witness } = this.options;
+    const { user, workdir } = placement.spec.image;
+    if (placement.forked || (user === 'root' && workdir === '/')) return;
+    const probed = await this.link.call(requests.probe(placement.spec), replies.probed);
+    if (probed.failure === null) return;
+    await witness?.check();
+    throw probeError(probed, placement.spec);
   }
 
   run(number: number, work: Work): Promise<WorkResult> {

@@ -5,7 +5,7 @@ import type { Work } from '../../actors/ports/backend.js';
 import { failure, type RollboxError } from '../../actors/protocol/errors.js';
 import type { SandboxSpec } from '../../actors/protocol/options.js';
 import type { CommandEnd, Outcome } from '../../actors/protocol/results.js';
-import type { End } from './replies.js';
+import type { End, Probed } from './replies.js';
 import { pathIn } from './requests.js';
 
 function nameIn(table: object, number: number): string | undefined {
@@ -62,7 +62,7 @@ interface Cause {
   readonly text: string;
 }
 
-function causeOf({ errno: number }: End): Cause {
+function causeOf({ errno: number }: Pick<End, 'errno'>): Cause {
   const errno = nameIn(constants.errno, number) ?? `E${number}`;
   const description = getSystemErrorMap().get(-number)?.[1];
   return { errno, text: description ? `${description} (${errno})` : errno };
@@ -112,6 +112,26 @@ function fileCause(end: End, work: Work & { path: string }, spec: SandboxSpec): 
     default:
       return cause;
   }
+}
+
+/** What an image's own files can bring about. Anything else, such as a full disk, is the node's. */
+const FOLDER_FAULTS = ['ENOTDIR', 'ENOENT', 'EACCES', 'EPERM', 'ELOOP', 'EROFS', 'ENAMETOOLONG'];
+
+/** For a probe that has a `failure`. No workload has run, so it is never the workload's. */
+export function probeError(probed: Probed, spec: SandboxSpec): Error {
+  const { errno, text } = causeOf(probed);
+  const [user, folder] = [spec.image.user, pathIn(spec, null)].map((value) => JSON.stringify(value));
+  const unfit = (setting: 'user' | 'workdir', problem: string): RollboxError =>
+    failure('invalid', `${problem}. Fix the image, or give it another ${setting} with images.define().`, {
+      details: { setting },
+    });
+  if (probed.failure === 'no-user' && probed.errno === 0)
+    return unfit('user', `The image's USER is ${user}, which its /etc/passwd or /etc/group does not list`);
+  if (probed.failure === 'no-user' && errno === 'EINVAL')
+    return unfit('user', `The image's USER ${user} has an id that is too high for a sandbox`);
+  if (probed.failure === 'no-folder' && FOLDER_FAULTS.includes(errno))
+    return unfit('workdir', `The image's user ${user} cannot enter its WORKDIR ${folder}: ${text}`);
+  return new Error(`the image's user and working folder could not be tried: ${text}`);
 }
 
 export function forgottenError(number: number): RollboxError {

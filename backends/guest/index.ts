@@ -21,11 +21,7 @@ async function dial(link: Link, mode: 'fresh' | 'adopt'): Promise<Greeting> {
   }
 }
 
-/**
- * Null if the guest is another incarnation or, on adoption, gone. Rejects with `lost` if a fresh one is gone, and
- * with `unavailable` if it cannot be reached yet.
- */
-export async function connectGuest(options: GuestOptions): Promise<ConnectedGuest | null> {
+async function greet(options: GuestOptions): Promise<GuestClient | null> {
   const link = new Link(options);
   const fresh = options.openSteps === null;
   let problem: string;
@@ -45,4 +41,19 @@ export async function connectGuest(options: GuestOptions): Promise<ConnectedGues
     problem = messageOf(error);
   }
   throw failure('unavailable', `Cannot reach the guest of sandbox ${options.placement.id}: ${problem}.`);
+}
+
+/**
+ * Null if the guest is another incarnation or, on adoption, gone. Rejects with `lost` if a fresh one is gone, with
+ * `invalid` if its image can start no command, and with `unavailable` if it cannot be reached yet.
+ */
+export async function connectGuest(options: GuestOptions): Promise<ConnectedGuest | null> {
+  const guest = await greet(options);
+  try {
+    if (options.openSteps === null) await guest?.requireFitImage();
+    return guest;
+  } catch (error) {
+    guest?.close();
+    throw error;
+  }
 }

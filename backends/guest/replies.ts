@@ -73,6 +73,12 @@ export interface End {
   readonly output: readonly [Piece, Piece];
 }
 
+export type Probed = Pick<End, 'failure' | 'errno'>;
+
+export function probed(reader: Reader): Probed {
+  return { failure: STAGES[reader.u8(STAGES.length - 1)] ?? null, errno: reader.u32() };
+}
+
 export function end(reader: Reader): End {
   const ms = (): number => reader.u64() / 1000;
   const failure = STAGES[reader.u8(STAGES.length - 1)] ?? null;

@@ -17,6 +17,7 @@ const TYPES = {
   resize: 9,
   clock: 10,
   taken: 11,
+  probe: 12,
 };
 const MODES = { fresh: 0, adopt: 1, resume: 2 };
 const KINDS: Record<Work['kind'], number> = {
@@ -194,4 +195,9 @@ export function clock(stopped: boolean): Writer {
 
 export function taken(mb: number): Writer {
   return Writer.request(TYPES.taken).u32(mb);
+}
+
+/** Only for a guest that was just started: one of an earlier release does not know it. */
+export function probe(spec: SandboxSpec): Writer {
+  return Writer.request(TYPES.probe).text(spec.image.user).text(pathIn(spec, null));
 }

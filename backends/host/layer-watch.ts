@@ -6,7 +6,7 @@
 import { join } from 'node:path';
 import { z } from 'zod';
 import type { Logger } from '../../actors/ports/world.js';
-import { answers, sequenceOf, trafficOf } from './loop-devices.js';
+import { PROBE_SECTORS, answers, sequenceOf, trafficOf } from './loop-devices.js';
 import { LOG_LIMIT, type News, ReadErrorLog } from './read-errors.js';
 import { readRecord, writeRecord } from './records.js';
 
@@ -14,7 +14,6 @@ export const LOOK_MS = 250;
 const PRUNE_MS = 60_000;
 /** A device that ends no read for this long is hung, which no workload can bring about. */
 export const HUNG_MS = 10_000;
-const PROBE_SECTORS = 8;
 
 const watchRecord = z.object({
   cursor: z.int(),
@@ -68,6 +67,7 @@ export class LayerWatch {
     }
     this.#prune();
     this.look();
+    this.#recallLimit();
     this.#timers = [setInterval(() => this.#tick(), LOOK_MS), setInterval(() => this.#prune(), PRUNE_MS)];
     for (const timer of this.#timers) timer.unref();
   }
@@ -121,14 +121,31 @@ export class LayerWatch {
     if (incomplete) this.#blindUntilMs.other = Math.max(this.#blindUntilMs.other, now);
     for (const { device, kind, loggedAtMs } of errors) {
       if (kind !== 'other' && device.startsWith('loop')) this.record.failed[device] = ++this.record.count;
-      if (kind === 'damage') continue;
-      this.#lines = [...this.#lines, { loggedAtMs, isOwn: this.#isShared(device) }].slice(-LOG_LIMIT.lines);
-      const leftMs = this.#lines[0]!.loggedAtMs + LOG_LIMIT.windowMs - loggedAtMs;
-      if (this.#lines.length < LOG_LIMIT.lines || leftMs < 0) continue;
-      const cause = this.#lines.some(({ isOwn }) => isOwn) ? 'own' : 'other';
-      this.#blindUntilMs[cause] = Math.max(this.#blindUntilMs[cause], now + leftMs);
+      if (kind !== 'damage') this.#countLine(device, loggedAtMs, now);
     }
     if (errors.length > 0) this.#save();
+  }
+
+  /** `loggedAtMs` is on the log's clock, and `atMs` on this process's. */
+  #countLine(device: string, loggedAtMs: number, atMs: number): void {
+    this.#lines = [...this.#lines, { loggedAtMs, isOwn: this.#isShared(device) }].slice(-LOG_LIMIT.lines);
+    const leftMs = this.#lines[0]!.loggedAtMs + LOG_LIMIT.windowMs - loggedAtMs;
+    if (this.#lines.length < LOG_LIMIT.lines || leftMs < 0) return;
+    const cause = this.#lines.some(({ isOwn }) => isOwn) ? 'own' : 'other';
+    this.#blindUntilMs[cause] = Math.max(this.#blindUntilMs[cause], atMs + leftMs);
+  }
+
+  /** Lines from before this daemon count against the log's limit too, so it may be blind already. */
+  #recallLimit(): void {
+    const log = new ReadErrorLog(-1);
+    const { errors } = log.readOn(this.#log.cursor);
+    log.close();
+    const sinceBootMs = Number(process.hrtime.bigint()) / 1e6;
+    this.#lines = [];
+    for (const { device, kind, loggedAtMs } of errors) {
+      const ageMs = Math.max(0, sinceBootMs - loggedAtMs);
+      if (kind !== 'damage') this.#countLine(device, loggedAtMs, performance.now() - ageMs);
+    }
   }
 
   #sample(): void {

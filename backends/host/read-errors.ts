@@ -50,11 +50,11 @@ export class ReadErrorLog {
     return this.#file !== null;
   }
 
-  /** One system call if there is nothing new. */
-  readOn(): News {
+  /** One system call if there is nothing new. It reads no further than the line `last`. */
+  readOn(last = Infinity): News {
     const errors: News['errors'][number][] = [];
     let incomplete = !this.isOpen;
-    while (this.#file !== null) {
+    while (this.#file !== null && this.cursor < last) {
       let record: string;
       try {
         record = this.#buffer.toString('latin1', 0, readSync(this.#file, this.#buffer));

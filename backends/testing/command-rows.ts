@@ -111,6 +111,28 @@ export async function commandRows(t: Test, site: Site): Promise<void> {
     });
   }
 
+  await t.test("an image in which no command can start is the caller's fault, at creation", async (t) => {
+    const images = [
+      [{ user: 'nobody2' }, /USER is "nobody2"/],
+      [{ user: 'user:nogroup2' }, /USER is "user:nogroup2"/],
+      [{ user: '4000000000' }, /too high/],
+      [{ workdir: '/etc/passwd' }, /WORKDIR "\/etc\/passwd": not a directory/],
+      [{ user: 'user', workdir: '/root' }, /WORKDIR "\/root": permission denied/],
+    ] as const;
+    for (const [image, message] of images) {
+      t.match(await errorOf(site.sandbox(t, { image })), { code: 'invalid', blame: 'caller', message });
+    }
+    const sound = await site.sandbox(t, { image: { user: 'user', workdir: '/tmp' } });
+    await sound.text('sed -i /^user:/d /etc/passwd', { user: 'root' });
+    t.match(await errorOf(sound.exec('true')), { code: 'cannot-start', blame: 'workload' }, 'but not later');
+  });
+
+  await t.test('the primary group is among the supplementary ones', async (t) => {
+    const groups = (user: string) => box.text("sed -n 's/^Groups://p' /proc/self/status | xargs", { user });
+    t.same([await groups('root'), await groups('1234:99')], ['0', '99']);
+    t.ok((await groups('user')).split(' ').includes('1000'));
+  });
+
   await t.test('a command that ends at its limit has one of two results, and its output', async (t) => {
     const lane = async (): Promise<void> => {
       const own = await site.sandbox(t);

@@ -135,21 +135,31 @@ await t.test('rollbox run scores it as failed, and never starts it again', async
   t.has((await client.history('disk/greedy')).sandbox, { attempt: 1 });
 });
 
-await t.test('a disk that is full for other reasons blames no sandbox', async (t) => {
-  const modest = await open();
-  const squatter = join(disk, 'squatter');
-  await runTool('fallocate', ['-l', `${roomAt(disk).freeMb - 16}M`, squatter]);
-  await until('the node reports it', async () => {
-    const { diskFreeMb, diskHeadroomMb } = await report();
-    return diskFreeMb! < diskHeadroomMb!;
-  });
-  t.has(await neighbour.exec('touch /small'), { ok: true });
-  // Either it is evicted, or its step ends first and is `host-disk`.
-  await t.rejects(modest.exec('fallocate -l 48M /big'), { blame: 'platform' });
-  rmSync(squatter);
-  await modest.stop();
-  await roomy();
-});
+await t.test(
+  'a disk that is full for other reasons blames no sandbox, and creations wait for room',
+  async (t) => {
+    const modest = await open();
+    const squatter = join(disk, 'squatter');
+    let takenMb = 0;
+    await until('the node reports it', async () => {
+      // Earlier sandboxes may still be giving room back.
+      takenMb += Math.max(0, roomAt(disk).freeMb - 16);
+      await runTool('fallocate', ['-l', `${takenMb}M`, squatter]);
+      const { diskFreeMb, diskHeadroomMb } = await report();
+      return diskFreeMb! < diskHeadroomMb!;
+    });
+    const waiting = client.sandbox({ name: 'waiting' });
+    t.has(await neighbour.exec('touch /small'), { ok: true });
+    // Either it is evicted, or its step ends first and is `host-disk`.
+    await t.rejects(modest.exec('fallocate -l 48M /big'), { blame: 'platform' });
+    await t.rejects(client.history('waiting'), { code: 'not-found' }, 'it has not been created');
+    rmSync(squatter);
+    await modest.stop();
+    t.has(await (await waiting).exec('true'), { ok: true });
+    await client.stop('waiting');
+    await roomy();
+  },
+);
 
 await t.test('a disk that fills while the daemon is dead is judged when it is back', async (t) => {
   const [limited, greedy, victim] = await Promise.all([open({ diskMb: 8 }), open(), open()]);

@@ -20,6 +20,8 @@ const folder = await mkdtemp(join(tmpdir(), 'rollbox-remote-'));
 const archive = join(folder, 'tiny.tar');
 await writeFile(archive, tarOf([...busyboxEntries(), { path: 'cold', data: randomBytes(COLD_BYTES) }]));
 await importImage({ store: seed, source: archive, name: 'tiny' });
+await writeFile(archive, tarOf(busyboxEntries()));
+await importImage({ store: seed, source: archive, name: 'local' });
 const remote = await RemoteStore.start(folder, { seed });
 const direct = await mountRclone(join(folder, 'direct'), remote.server.port);
 t.teardown(async () => {
@@ -67,16 +69,17 @@ await t.test("one node's snapshot starts a sandbox on the other", async (t) => {
 });
 
 await t.test('a node whose store hangs still answers', async (t) => {
-  const [reader, other, doomed] = await Promise.all(
-    ['reader', 'other', 'doomed'].map((name) => client.sandbox({ name, image })),
+  // If failures elsewhere on the machine fill the kernel's log, every step on a shared layer waits for a probe of it.
+  await client.images.prefetch(['local'], { nodes: ['far'] });
+  const other = await client.sandbox({ name: 'other', image: 'local' });
+  const [reader, doomed] = await Promise.all(
+    ['reader', 'doomed'].map((name) => client.sandbox({ name, image })),
   );
-  const script = 'cat /note | wc -c';
-  await other.exec(script);
   remote.line.set('hung');
   const reading = reader.exec('cat /cold | wc -c');
   const ending = t.rejects(doomed.exec('cat /cold | wc -c'), { code: 'stopped' });
   await until('a read waits', () => remote.line.held > 0);
-  t.equal((await other.exec(script)).stdout, '5\n');
+  t.equal((await other.exec('echo alive')).stdout, 'alive\n');
   t.has(JSON.parse(await nodes.far.succeed(['status', '--json'])), { node: 'far', error: null });
   await other.stop();
   await doomed.stop();

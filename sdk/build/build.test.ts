@@ -7,6 +7,8 @@ import { tarOf } from '../../backends/images/testing/tiny-image.js';
 import { TestNode } from '../../scripts/testing/test-node.js';
 import { buildImage } from './build.js';
 
+// The modes of a context's files are compared.
+process.umask(0o022);
 const node = await TestNode.start(t, { env: { ROLLBOX_STORE: await ownStore(t) } });
 const client = await node.connect();
 const { images } = client;

@@ -119,6 +119,7 @@ t.test('the rest is refused, with its line', async (t) => {
     ['RUN --mount=type=secret,id=a a', 'unsupported', /--secret/],
     ['RUN --network=host a', 'unsupported', /--network=host/],
     ['ADD https://example.com/a /a', 'unsupported', /Download it into the context/],
+    ['ENV __proto__=1', 'invalid', /__proto__/],
     ['  && make', 'invalid', /&& is not an instruction.*final \\/],
     ['RUN', 'invalid', /needs an argument/],
     ['RUN <<EOF\na', 'invalid', /no line that is just EOF/],

@@ -69,6 +69,8 @@ export function destinationFrom(settings: Settings, path: string): string {
 /** Refuses now what a node would refuse when the step's turn came. */
 export function checkStep(step: Step): Step {
   const { work, settings } = step;
+  if (Object.hasOwn({ ...(work?.kind === 'run' && work.args), ...settings.env }, '__proto__'))
+    throw new Refusal('A variable named "__proto__" cannot be stored.');
   const results = [imageSettings.safeParse(settings)];
   if (work?.kind === 'copy') results.push(imageSettings.safeParse({ user: work.owner, workdir: work.to }));
   if (work?.kind === 'run') results.push(imageSettings.safeParse({ env: { ...work.args, ...settings.env } }));

@@ -49,8 +49,20 @@ export class Workbench {
     if (name !== null) await this.client.delete(name);
   }
 
+  async #open(image: string): Promise<Sandbox> {
+    try {
+      return await this.#create(image);
+    } catch (error) {
+      if (!hasCode(error, 'invalid') || !error.details.setting) throw error;
+    }
+    // Each step names its own user and folder, and may be the one that mends the image's.
+    await this.close();
+    const settings = { user: 'root', workdir: '/' };
+    return this.#create((await this.client.images.define({ from: image, settings, signal: this.signal })).id);
+  }
+
   /** It takes no signal: a creation that was abandoned could arrive after its removal. */
-  #open(image: string): Promise<Sandbox> {
+  #create(image: string): Promise<Sandbox> {
     const { cpus, memoryMb, diskMb, secrets, name } = this.options;
     this.signal?.throwIfAborted();
     this.#name = `rollbox-build/${randomUUID()}`;

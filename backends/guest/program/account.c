@@ -85,10 +85,21 @@ static bool find_groups(const char *group, Account *account) {
   return true;
 }
 
+// Without this, running a set-group-id program would shed the primary group, and the denials that go with it.
+static void add_primary_group(Account *account) {
+  for (int index = 0; index < account->group_count; index++) {
+    if (account->groups[index] == account->gid) return;
+  }
+  if (account->group_count < GROUPS_MAX) account->group_count++;
+  account->groups[account->group_count - 1] = account->gid;
+}
+
 bool find_account(const char *user, Account *account) {
   *account = (Account){0};
   char *group = strdup(*user ? user : "0");
   if (!group) return false;
   char *name = strsep(&group, ":");
-  return find_user(name, account) && find_groups(group && *group ? group : NULL, account);
+  if (!find_user(name, account) || !find_groups(group && *group ? group : NULL, account)) return false;
+  add_primary_group(account);
+  return true;
 }

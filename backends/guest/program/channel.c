@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "file_calls.h"
+#include "launch.h"
 #include "paging.h"
 #include "step.h"
 
@@ -61,7 +62,7 @@ static void take_over(const Hello *hello) {
   if (session++ == 0) {
     incarnation = hello->incarnation;
     milli_cpus = hello->milli_cpus;
-    // No workload has run yet. If this fails, the first command says that the folder is missing.
+    // No workload has run yet. If this fails, a probe or the first command says so.
     make_folders(hello->workdir, 0, 0);
   }
   for (Step *step = steps; step; step = step->next) {
@@ -95,6 +96,16 @@ static void greet(const Request *request) {
   hang_up(&newcomer);
 }
 
+static void serve_probe(Request *request) {
+  // Once a step has begun, a workload could stop the child that the probe waits for.
+  Failure failure =
+      high_water == 0 ? probe_launch(request->work.user, request->work.path) : (Failure){NO_PROCESS, EBUSY};
+  Bytes body = {0};
+  put_u8(&body, failure.stage);
+  put_u32(&body, failure.error);
+  reply(&request->id, &body);
+}
+
 static void serve(Request *request) {
   Step *step;
   switch (request->type) {
@@ -112,6 +123,9 @@ static void serve(Request *request) {
       return;
     case CONTENT:
       file_serve_content(request);
+      return;
+    case PROBE:
+      serve_probe(request);
       return;
     case MEMO:
       bytes_free(&memo);

@@ -12,9 +12,11 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "account.h"
+#include "file_calls.h"
 
 #define DESCRIPTORS_RESERVED 32
 
@@ -183,6 +185,31 @@ static _Noreturn void exec_program(const Launch *plan, bool has_script_file) {
   child_fail(NO_SHELL);
 }
 
+static void take_place(const Launch *plan, Account *account) {
+  if (!find_account(plan->user, account)) {
+    errno = 0;
+    child_fail(NO_USER);
+  }
+  become(account, plan->on_terminal);
+  if (chdir(plan->folder) < 0) child_fail(NO_FOLDER);
+}
+
+Failure probe_launch(const char *user, const char *folder) {
+  Launch plan = {.user = user, .folder = folder, .fds = {-1, -1, -1, -1}};
+  int report, status = -1;
+  pid_t pid = fork_child(plan.fds, false, &report);
+  if (pid < 0) return (Failure){NO_PROCESS, errno};
+  if (pid == 0) {
+    // This tells a full disk from a path that can be no folder.
+    if (!make_folders(folder, 0, 0)) child_fail(NO_FOLDER);
+    take_place(&plan, &(Account){0});
+    _exit(0);
+  }
+  while (waitpid(pid, &status, 0) < 0 && errno == EINTR) continue;
+  Failure failure = read_report(&report);
+  return status != 0 && failure.stage == NO_FAILURE ? (Failure){HELPER_KILLED, EINTR} : failure;
+}
+
 pid_t launch(Launch *plan, int *report) {
   pid_t pid = fork_child(plan->fds, true, report);
   if (pid != 0) return pid;
@@ -197,12 +224,7 @@ pid_t launch(Launch *plan, int *report) {
   setrlimit(RLIMIT_NOFILE, &open_files);
 
   Account account;
-  if (!find_account(plan->user, &account)) {
-    errno = 0;
-    child_fail(NO_USER);
-  }
-  become(&account, plan->on_terminal);
-  if (chdir(plan->folder) < 0) child_fail(NO_FOLDER);
+  take_place(plan, &account);
   set_environment(plan->env, &account);
   exec_program(plan, plan->fds[3] >= 0);
 }

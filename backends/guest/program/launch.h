@@ -33,6 +33,8 @@ pid_t fork_child(int fds[4], bool in_cgroups, int *report);
 _Noreturn void child_fail(Stage stage);
 // Starts a workload process, or returns -1. Closes `fds` either way.
 pid_t launch(Launch *plan, int *report);
+// Whether a command could start as `user` in `folder`. It waits for a child, so no workload may have run yet.
+Failure probe_launch(const char *user, const char *folder);
 // What the child reported, if anything. Closes `*report`.
 Failure read_report(int *report);
 // A file in memory that holds `prefix`, `script` and a newline, or -1.

@@ -96,7 +96,7 @@ bool parse_request(Span frame, Request *request) {
   *request = (Request){.frame = frame};
   if (4 + (size_t)u32(&reader) != frame.size) return false;
   request->id = number(&reader, 4, 1, UINT32_MAX);
-  request->type = number(&reader, 1, HELLO, TAKEN);
+  request->type = number(&reader, 1, HELLO, PROBE);
   if (request->type >= START && request->type <= RESIZE) request->number = number(&reader, 4, 1, STEP_NUMBER_MAX);
   switch (request->type) {
     case HELLO:
@@ -130,6 +130,10 @@ bool parse_request(Span frame, Request *request) {
       break;
     case TAKEN:
       request->taken_mib = u32(&reader);
+      break;
+    case PROBE:
+      request->work.user = text(&reader);
+      request->work.path = text(&reader);
       break;
   }
   return reader.ok && reader.rest.size == 0;

@@ -8,7 +8,7 @@
 #define OUTPUT_BYTES_MAX (64u << 20)
 #define STEP_NUMBER_MAX (1u << 30)
 
-typedef enum { HELLO = 1, MEMO, START, FORGET, FEED, OUTPUT, CONTENT, TYPE, RESIZE, CLOCK, TAKEN } RequestType;
+typedef enum { HELLO = 1, MEMO, START, FORGET, FEED, OUTPUT, CONTENT, TYPE, RESIZE, CLOCK, TAKEN, PROBE } RequestType;
 typedef enum { FRESH, ADOPT, RESUME } HelloMode;
 typedef enum { EXEC = 1, SHELL, TERMINAL, SIGNAL, INPUT, KILL_ALL, WRITE, READ, LIST, REMOVE } Kind;
 

@@ -151,6 +151,8 @@ await t.test('a damaged or hostile source is refused, and writes nothing', async
   await t.rejects(run(tall), { code: 'unsupported', message: /129 layers/ });
   const stranger = writeLayout(newPath(), { layers: [whole], config: { User: '0:16777216' } });
   await t.rejects(run(stranger), { code: 'unsupported', message: /USER/ });
+  const odd = writeLayout(newPath(), { layers: [whole], config: { Env: ['__proto__=1'] } });
+  await t.rejects(run(odd), { code: 'unsupported', message: /__proto__/ });
   t.same(await state(), before);
 
   // These are lawful, and mean places in the image.

@@ -132,11 +132,13 @@ export function parseConfig(
   if (Buffer.byteLength(variables.join('')) > LIMITS.envBytes) {
     throw failure('unsupported', `Its variables take more than ${LIMITS.envBytes} bytes.`);
   }
+  if (variables.some((entry) => entry.startsWith('__proto__='))) {
+    throw failure('unsupported', 'It has a variable named "__proto__", which cannot be stored.');
+  }
   const env = Object.fromEntries(
     variables.map((entry) => [entry.slice(0, entry.indexOf('=')), entry.slice(entry.indexOf('=') + 1)]),
   );
   const user = config?.User || 'root';
-  // Every command would fail to start, which looks like the workload's doing.
   if (user.split(':').some((part) => /^\d+$/.test(part) && Number(part) > ID_MAX)) {
     throw failure('unsupported', `Its USER is ${user}, and a sandbox has no id above ${ID_MAX}.`);
   }

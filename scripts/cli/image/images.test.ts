@@ -123,6 +123,11 @@ await t.test('a node imports from the registries that it allows', async (t) => {
   const named = await images.import(reference, { name: 'pulled', credentials: LOGIN });
   t.equal(named.id, (await images.find(reference)).id);
 
+  const from = await registry.push(join(folder, 'layout'), 'team/base:1');
+  const built = await images.build({ dockerfile: { text: `FROM ${from}\nENV A=1` } });
+  t.same([built.layers, built.env], [named.layers, { A: '1' }], 'FROM imports too');
+  t.ok(await images.find(from));
+
   const wrong = { ...LOGIN, password: 'not the password' };
   await t.rejects(images.import(reference, { credentials: wrong }), { blame: 'caller' });
   await t.rejects(client.sandbox({ image: `${registry.host}/team/kit:2` }), {

@@ -85,7 +85,10 @@ await t.test('every kind of source shows what Podman shows', async (t) => {
   // A writer that pauses, as "docker save" does.
   await runTool('zstd', ['--quiet', podman.tarball]);
   const piped = node.launchCli([...IMPORT, '-', 'piped'], { input: null });
-  await until('the import reads', async () => (await runTool('find', [scratch, '-name', 'input'])) !== '');
+  await until(
+    'the import reads',
+    async () => (await runTool('find', [scratch, '-ignore_readdir_race', '-name', 'input'])) !== '',
+  );
   piped.child.stdin!.end(await readFile(`${podman.tarball}.zst`));
   t.match(await piped.ended, { code: 0 });
   await importImage({ store, scratch, source: podman.tree });
@@ -118,6 +121,27 @@ await t.test('ENV, USER and WORKDIR hold on busybox alone, after a pause and in 
   await holds(parent, 'after a pause');
   await holds((await parent.fork(1))[0], 'in a fork');
 });
+
+await t.test(
+  "a broken USER is the caller's fault, unless a workload broke it or a build mends it",
+  async (t) => {
+    const image = await imported('nameless', [busyboxEntries()], { User: 'app' });
+    const unfit = {
+      code: 'invalid',
+      blame: 'caller',
+      message: /could not start\. The image's USER is "app"/,
+    };
+    await t.rejects(client.sandbox({ name: 'app', image }), unfit);
+
+    const run = 'mkdir -p /etc; echo app:x:7:7::/: > /etc/passwd';
+    const mended = await client.images.build({ from: image, steps: [{ run, user: 'root' }] });
+    const parent = await client.sandbox({ name: 'app', image: mended.id });
+    t.equal((await parent.exec('id -u')).stdout, '7\n');
+    await parent.exec('rm /etc/passwd', { user: 'root' });
+    const [child] = await parent.fork(1);
+    await t.rejects(child.exec('true'), { code: 'cannot-start', blame: 'workload' });
+  },
+);
 
 await t.test('with one static binary, argv and files work and a script says what it lacks', async (t) => {
   const source = join(folder, 'hello.c');
