@@ -170,6 +170,8 @@ await t.test('a failed read is a platform error, even if the command hides it', 
   await until('reading ahead has ended', async () =>
     (await loopDevices()).every((device) => trafficOf(device).inFlight === 0),
   );
+  // A probe that met the failing line may have yet to report.
+  await node.backend['site'].reads.settle(await loopDevices());
   t.equal(await idle.text('echo fine'), 'fine', 'so does one that did not run meanwhile');
 
   await t.rejects(reader.run('true'), UNREADABLE, 'what it left behind cannot be trusted');

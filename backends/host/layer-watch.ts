@@ -170,12 +170,11 @@ export class LayerWatch {
 
   #probe(device: string, reading: Reading): void {
     if (this.#probes.has(device)) return;
+    const { sectors } = reading;
     const probe = answers(device).then((good) => {
       this.#probes.delete(device);
-      // The probe's own read must not call for another.
-      if (good && trafficOf(device).sectors === reading.sectors + PROBE_SECTORS)
-        reading.sectors += PROBE_SECTORS;
-      if (good) return;
+      // The probe's own reads must not call for another, and those that others made meanwhile must.
+      if (good) return void (reading.sectors = sectors + PROBE_SECTORS);
       this.record.failed[device] = ++this.record.count;
       this.#save();
     });
