@@ -15,7 +15,7 @@ import { addLayer, layerPath, saveImage } from '../images/store.js';
 import { MOUNT_FLAGS } from '../images/testing/rclone-mount.js';
 import { RemoteStore } from '../images/testing/remote-store.js';
 import { backendFolder } from './folders.js';
-import { ownStore } from './testing/own-store.js';
+import { lendPrograms, ownStore } from './testing/own-store.js';
 import { CHECKOUT, TestBackend, TestSandbox, placementOf, until } from './testing/test-backend.js';
 
 const MIB = 2 ** 20;
@@ -38,7 +38,9 @@ t.teardown(async () => {
   await rm(folder, { recursive: true });
 });
 
-const node = await TestBackend.open(t, { store });
+const node = await TestBackend.prepare(t, { store });
+await lendPrograms(node.home);
+await node.reopen();
 // With a local copy of "base", only the layer "data" is read over the line.
 const image = await until('the store answers', () =>
   node.backend.resolve('base', ['data']).catch(() => null),

@@ -1,5 +1,6 @@
 // Real nodes that share one NATS server on loopback, torn down with their test.
 import type { Test } from 'tap';
+import { lendPrograms } from '../../backends/container/testing/own-store.js';
 import type { Store } from '../../journal/index.js';
 import { openStore, startServer } from '../../journal/testing/servers.js';
 import type { Client, NodeInfo, Process, Sandbox } from '../../sdk/index.js';
@@ -29,7 +30,10 @@ export class TestCluster {
   async add(id: string, args: readonly string[]): Promise<void> {
     const { url, token } = this.server;
     const joining = ['--node-id', id, '--url', url, '--token', token, '--heartbeat', '250ms', ...LONG_GRACE];
-    this.nodes[id] = await TestNode.start(this.t, { args: [...joining, ...args] });
+    const node = new TestNode(this.t);
+    if (args.includes('--layer-store')) await lendPrograms(node.home);
+    await node.up([...joining, ...args]);
+    this.nodes[id] = node;
   }
 
   /** The journal and the blobs, read behind the nodes' backs. */

@@ -21,3 +21,10 @@ export async function ownStore(t: Test): Promise<string> {
   await saveImage(store, base);
   return store;
 }
+
+/** A node on a shared store keeps the programs in its home. This spares it compiling them. */
+export async function lendPrograms(home: string): Promise<void> {
+  await buildPrograms({ store: STORE });
+  await mkdir(home, { recursive: true, mode: 0o700 });
+  await symlink(join(STORE, 'programs'), join(home, 'programs'));
+}
