@@ -3,6 +3,7 @@ import type { Reclaimable } from '../protocol/events.js';
 import type { Use } from '../protocol/info.js';
 import type { Accelerator, BackendKind, ResolvedImage, SandboxSpec } from '../protocol/options.js';
 import type { CommandEnd, FileEntry, OutputPieces } from '../protocol/results.js';
+import type { ScreenResult, ScreenWork } from './screen.js';
 
 /** Bytes for a step. Reading may stall while the store is away, and may start again from any offset. */
 export interface Source {
@@ -91,6 +92,11 @@ export interface Guest {
    * longer has it, that is `outcome-unknown`. (A `read` or `list` that was cut short may read again.)
    */
   run(number: number, work: Work): Promise<WorkResult>;
+  /**
+   * Only for a full VM. As `run`, with which it shares the numbers. Input is sent at most once, and in that order:
+   * where an earlier daemon may have sent part of it, that is `outcome-unknown`.
+   */
+  screen?(number: number, work: ScreenWork): Promise<ScreenResult>;
   /** The step's end is in the journal, so the guest may forget it. Never throws. */
   acknowledge(number: number): void;
 
@@ -108,8 +114,12 @@ export interface Placement {
   readonly id: string;
   readonly incarnation: number;
   readonly spec: SandboxSpec;
+  /** Its files are as another sandbox's workload left them, so what is broken in them is not the caller's fault. */
+  readonly forked?: boolean;
   /** Called at most once, if the guest dies other than by `destroy`. */
   readonly onGone: (reason: string) => void;
+  /** Says what a creation is waiting for, if that is the backend's set-up on first use. */
+  readonly onProgress?: (message: string) => void;
 }
 
 /** Sandboxes outlive the process that holds this object. Calls for one id never overlap, apart from the measures. */
@@ -118,7 +128,10 @@ export interface Backend {
 
   /** Throws `not-found` or `unsupported`. */
   resolve(image: string, layers: readonly string[]): Promise<ResolvedImage>;
-  /** Starts a sandbox. There must be nothing under its id. After a failure, the caller calls `destroy`. */
+  /**
+   * Starts a sandbox. There must be nothing under its id. After a failure, the caller calls `destroy`.
+   * Throws `invalid` if the image's user or working folder is of no use, unless the sandbox is `forked`.
+   */
   create(placement: Placement): Promise<Guest>;
   /**
    * Connects to a sandbox that an earlier daemon started, and has it forget every step but `openSteps`.

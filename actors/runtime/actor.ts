@@ -4,7 +4,7 @@ import { isCapture } from '../protocol/actions.js';
 import { hasCode, messageOf } from '../protocol/errors.js';
 import type { JournalEvent, Reclaimable, SandboxEvent, StepAccepted } from '../protocol/events.js';
 import type { ResolvedImage } from '../protocol/options.js';
-import { crashed, failedToStart, lost, type Ending } from '../sandbox/endings.js';
+import { crashed, failedToStart, lost, unfitImage, type Ending } from '../sandbox/endings.js';
 import { dueEvent, type Outage } from '../sandbox/expiry.js';
 import { awaitedCapture, mayCapture } from '../sandbox/fork.js';
 import { openStep, type SandboxState } from '../sandbox/state.js';
@@ -42,6 +42,8 @@ export class SandboxActor implements Listener {
   /** Set while the sandbox is running or paused and its guest is connected. */
   guest: Guest | null = null;
   cleaned = false;
+  /** The latest that its backend has said of a slow creation. */
+  progress: string | null = null;
   /** Blobs of reads that are under way or have failed. No event counts them against the journal budget. */
   unrecordedBytes = 0;
   private touchedAtMs = 0;
@@ -229,7 +231,14 @@ export class SandboxActor implements Listener {
   }
 
   private placement(state: SandboxState): Placement {
-    return { id: this.id, incarnation: INCARNATION, spec: state.spec, onGone: this.lose.bind(this) };
+    const { spec, info } = state;
+    return {
+      id: this.id,
+      incarnation: INCARNATION,
+      spec,
+      forked: !!info.parent,
+      onGone: this.lose.bind(this),
+    };
   }
 
   private async boot(recovered: boolean): Promise<void> {
@@ -241,8 +250,9 @@ export class SandboxActor implements Listener {
         this.context.reached('creation-redone');
         await this.backend.destroy(this.id);
       }
-      guest = await this.backend.create(placement);
+      guest = await this.backend.create({ ...placement, onProgress: (message) => (this.progress = message) });
     } catch (err) {
+      if (hasCode(err, 'invalid')) return this.end(unfitImage(err));
       this.context.logger.error({ err, sandbox: this.id }, 'failed to create a sandbox');
       return this.end(failedToStart(messageOf(err)));
     }

@@ -1,3 +1,5 @@
+import type { Desk } from '../calls/desk.js';
+import type { Links } from '../calls/links.js';
 import type { Forks } from '../cluster/forks.js';
 import type { Indexer } from '../cluster/indexer.js';
 import type { Outages } from '../cluster/outages.js';
@@ -26,6 +28,8 @@ export interface Parts {
   readonly indexer: Indexer;
   readonly jobs: Jobs;
   readonly outages: Outages;
+  readonly desk: Desk;
+  readonly links: Links;
 }
 
 /** `project` comes from the subject. A handler refuses by throwing a RollboxError. */

@@ -58,6 +58,13 @@ export const history: Handler<'history'> = async (parts, project, request) => {
   return page.next === null ? { ...page, outages: await parts.outages.during(page.sandbox) } : page;
 };
 
+export const history: Handler<'history'> = async (parts, project, request) => {
+  const page = await historyPage(parts, project, request);
+  return page.next === null && (await parts.links.exist(project, request.name))
+    ? { ...page, hasCalls: true }
+    : page;
+};
+
 function parseCursor(cursor: string | null | undefined): CatalogQuery['after'] {
   if (cursor == null) return null;
   const [, time, key] = /^(\d{1,16}) (\S+)$/.exec(cursor) ?? [];

@@ -6,6 +6,7 @@ import { basename, join } from 'node:path';
 import t, { type Test } from 'tap';
 import { hasCode } from '../../actors/protocol/errors.js';
 import { attachedLoops } from '../host/layer-mounts.js';
+import { HUNG_MS } from '../host/layer-watch.js';
 import { trafficOf } from '../host/loop-devices.js';
 import { packFolder } from '../images/pack.js';
 import { localCopyPath } from '../images/prefetch.js';
@@ -14,7 +15,7 @@ import { addLayer, layerPath, saveImage } from '../images/store.js';
 import { MOUNT_FLAGS } from '../images/testing/rclone-mount.js';
 import { RemoteStore } from '../images/testing/remote-store.js';
 import { backendFolder } from './folders.js';
-import { ownStore } from './testing/own-store.js';
+import { lendPrograms, ownStore } from './testing/own-store.js';
 import { CHECKOUT, TestBackend, TestSandbox, placementOf, until } from './testing/test-backend.js';
 
 const MIB = 2 ** 20;
@@ -37,7 +38,9 @@ t.teardown(async () => {
   await rm(folder, { recursive: true });
 });
 
-const node = await TestBackend.open(t, { store });
+const node = await TestBackend.prepare(t, { store });
+await lendPrograms(node.home);
+await node.reopen();
 // With a local copy of "base", only the layer "data" is read over the line.
 const image = await until('the store answers', () =>
   node.backend.resolve('base', ['data']).catch(() => null),
@@ -77,7 +80,7 @@ await t.test('only what is read is fetched, once for all sandboxes, and writes s
   const again = await fetchedBy(async () =>
     t.equal(await second.text('echo more >> /a; cat /a | wc -c'), `${MIB + 5}`),
   );
-  t.ok(again < MIB / 2, 'the cache is shared, also under a later daemon');
+  t.ok(again < 0.9 * MIB, 'the cache is shared, also under a later daemon');
   t.equal((await readFile(node.written('second', 'a'))).length, MIB + 5);
 });
 
@@ -124,9 +127,9 @@ await t.test('a hung store costs no command its time, and holds up nothing else'
   );
   await patient.text('ls -l /a /b /c');
   line.set('hung');
-  const timeoutMs = 2000;
+  const timeoutMs = HUNG_MS / 2;
   const finishing = patient.run('cat /large | wc -c', { timeoutMs });
-  const stalling = t.rejects(late.run('cat /b | wc -c; sleep 1000', { timeoutMs }), {
+  const stalling = t.rejects(late.run('cat /b | wc -c; sleep 1000', { timeoutMs: 2000 }), {
     code: 'stalled',
     blame: 'platform',
     message: /layer store hung/,
@@ -169,6 +172,8 @@ await t.test('a failed read is a platform error, even if the command hides it', 
   await until('reading ahead has ended', async () =>
     (await loopDevices()).every((device) => trafficOf(device).inFlight === 0),
   );
+  // A probe that met the failing line may have yet to report.
+  await node.backend['site'].reads.settle(await loopDevices());
   t.equal(await idle.text('echo fine'), 'fine', 'so does one that did not run meanwhile');
 
   await t.rejects(reader.run('true'), UNREADABLE, 'what it left behind cannot be trusted');

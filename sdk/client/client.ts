@@ -6,6 +6,7 @@ import { DEFAULTS } from '../../actors/protocol/limits.js';
 import { failure } from '../../actors/protocol/errors.js';
 import * as field from '../../actors/protocol/fields.js';
 import type { NodeUsage, SandboxInfo } from '../../actors/protocol/info.js';
+import type { Language } from '../../actors/protocol/languages.js';
 import { REQUESTS, type Operation, type Replies, type Request } from '../../actors/protocol/operations.js';
 import type {
   JobQuery,
@@ -23,6 +24,7 @@ import { abandonable } from './abort.js';
 import { ArchiveCalls, type IndexOptions } from './archive.js';
 import { onlySignal, takeSignal, withOptions } from './arguments.js';
 import { Channel } from './channel.js';
+import { Calls, type BatchOptions, type BatchResult, type CallOptions, type CallResult } from './calls.js';
 import type { Transfers } from './files.js';
 import { readHistory, readTrajectory } from './history.js';
 import type { ImageBuilder } from './image-builder.js';
@@ -60,6 +62,7 @@ export interface ClientSetup extends LinkPorts {
   /** Recorded with every step. */
   readonly caller?: string | null;
   readonly retryForMs?: number | null;
+  readonly languages?: Readonly<Record<string, Language>> | null;
   readonly transfers?: Transfers;
   readonly imageBuilder?: ImageBuilder;
   /** Releases the transport. Called once. */
@@ -80,6 +83,7 @@ export class Client {
   readonly #link: Link;
   readonly #archive: ArchiveCalls;
   readonly #opener: Opener;
+  readonly #calls: Calls;
   readonly #transfers: Transfers | null;
   readonly #release: ClientSetup['close'];
   #closing: Promise<void> | null = null;
@@ -90,6 +94,7 @@ export class Client {
     this.#link = new Link(setup, project, setup.caller ?? null, setup.retryForMs ?? RETRY_FOR_MS);
     this.#archive = new ArchiveCalls(this.#link);
     this.#opener = new Opener(this.#link);
+    this.#calls = new Calls(this.#link, setup.languages ?? {});
     this.images = new Images(this.#link, this, setup.imageBuilder ?? null);
     this.#transfers = setup.transfers ?? null;
     this.#release = setup.close;
@@ -110,6 +115,16 @@ export class Client {
       named: true,
       secrets: null,
     });
+  }
+
+  /** Runs a program once, in a warm container that holds nothing of any other call. */
+  call(options: CallOptions): Promise<CallResult> {
+    return this.#calls.one(options);
+  }
+
+  /** Compiles a program once, and runs it on each input in turn. No run sees another's files. */
+  callBatch(options: BatchOptions): Promise<BatchResult> {
+    return this.#calls.batch(options);
   }
 
   /** Lays `values` over the sandbox's annotations, also after it has ended. */

@@ -6,10 +6,12 @@ import { payloadSize } from '../../actors/protocol/fields.js';
 import type { Request } from '../../actors/protocol/operations.js';
 import type { StepEnd } from '../../actors/protocol/results.js';
 import type { Trajectory } from '../../actors/protocol/rollouts.js';
+import { readCalls } from './calls.js';
 import { Channel } from './channel.js';
 import type { Link } from './link.js';
 import { fetchPayload } from './payloads.js';
 import { commandResult } from './results.js';
+import { serialOutput } from './screen.js';
 import type { History, HistoryStep } from './types.js';
 
 /** A file that was read may have gigabytes. Larger ones than this are named, not fetched. */
@@ -26,7 +28,9 @@ async function readableStep(
   const { number, key, position, caller, action, atMs } = accepted;
   const result = end?.result;
   let value: HistoryStep['value'] = null;
-  if (result?.kind === 'data' && action.kind !== 'read') {
+  if (result?.kind === 'data' && action.kind === 'serial') {
+    value = serialOutput(await fetchPayload(channel, result.data, signal));
+  } else if (result?.kind === 'data' && action.kind !== 'read' && action.kind !== 'screenshot') {
     value = decode(await fetchPayload(channel, result.data, signal)) as HistoryStep['value'];
   } else if (result?.kind === 'data') {
     const shown = payloadSize(result.data) <= FILE_BYTES_SHOWN;
@@ -48,7 +52,7 @@ async function readableStep(
 }
 
 /** How a step ends that is still open when its sandbox does. */
-function endOfOpenSteps({ sandbox, events }: Omit<History, 'steps'>): Timed<StepEnd> | null {
+function endOfOpenSteps({ sandbox, events }: Pick<History, 'sandbox' | 'events'>): Timed<StepEnd> | null {
   const ended = events.find((event) => event.type === 'ended');
   if (!ended) return null;
   if (ended.reason !== 'lost') return { atMs: ended.atMs, error: ended.error };
@@ -93,5 +97,6 @@ export async function readHistory(
     if (event.type !== 'step-accepted') continue;
     steps.push(await readableStep(channel, event, ends.get(event.number) ?? lastEnd, signal));
   }
-  return { sandbox, steps, events };
+  const calls = page.hasCalls ? await readCalls(link, sandbox, signal) : [];
+  return { sandbox, steps, calls, events };
 }

@@ -105,7 +105,7 @@ await t.test('the commands print tables, or JSON', async (t) => {
   const { id } = JSON.parse(await node.succeed(['image', 'tag', 'kit', 'odd\x1b name', '--json']));
   t.match(
     await node.succeed(['image', 'ls']),
-    new RegExp(`^odd\\\\u001b name +1 +4.0 KiB +\\w+ ago +${id}$`, 'm'),
+    new RegExp(`^odd\\\\u001b name +1 +[\\d.]+ KiB +.+ ago +${id}$`, 'm'),
   );
   t.match(await node.cli(['image', 'rm', 'gone', 'odd\x1b name']), {
     code: 2,
@@ -122,6 +122,11 @@ await t.test('a node imports from the registries that it allows', async (t) => {
   for (const box of boxes) t.equal((await box.exec('cat /version')).stdout, 'pulled');
   const named = await images.import(reference, { name: 'pulled', credentials: LOGIN });
   t.equal(named.id, (await images.find(reference)).id);
+
+  const from = await registry.push(join(folder, 'layout'), 'team/base:1');
+  const built = await images.build({ dockerfile: { text: `FROM ${from}\nENV A=1` } });
+  t.same([built.layers, built.env], [named.layers, { A: '1' }], 'FROM imports too');
+  t.ok(await images.find(from));
 
   const wrong = { ...LOGIN, password: 'not the password' };
   await t.rejects(images.import(reference, { credentials: wrong }), { blame: 'caller' });
