@@ -144,6 +144,8 @@ export interface Trajectory {
   readonly cursor: number;
   /** When, in the sandbox's life, its node's daemon was down or cut off from the journal. All of them, each time. */
   readonly outages?: readonly (readonly [fromMs: number, toMs: number])[];
+  /** Keyed calls may name it as their `parent`. */
+  readonly hasCalls?: boolean;
 }
 
 export interface TrajectoryOptions {

@@ -55,14 +55,9 @@ const historyPage: Handler<'history'> = async ({ context, directory }, project, 
 
 export const history: Handler<'history'> = async (parts, project, request) => {
   const page = await historyPage(parts, project, request);
-  return page.next === null ? { ...page, outages: await parts.outages.during(page.sandbox) } : page;
-};
-
-export const history: Handler<'history'> = async (parts, project, request) => {
-  const page = await historyPage(parts, project, request);
-  return page.next === null && (await parts.links.exist(project, request.name))
-    ? { ...page, hasCalls: true }
-    : page;
+  if (page.next !== null) return page;
+  const outages = await parts.outages.during(page.sandbox);
+  return { ...page, outages, hasCalls: await parts.links.exist(project, request.name) };
 };
 
 function parseCursor(cursor: string | null | undefined): CatalogQuery['after'] {

@@ -79,7 +79,8 @@ export async function readTrajectory(
       { signal },
     );
   }
-  return { sandbox: page.sandbox, events, cursor: page.cursor, outages: page.outages ?? [] };
+  const { sandbox, cursor, outages, hasCalls } = page;
+  return { sandbox, events, cursor, outages: outages ?? [], ...(hasCalls && { hasCalls }) };
 }
 
 export async function readHistory(
@@ -87,7 +88,7 @@ export async function readHistory(
   request: Request<'history'>,
   signal: AbortSignal | null,
 ): Promise<History> {
-  const { sandbox, events } = await readTrajectory(link, request, signal);
+  const { sandbox, events, hasCalls } = await readTrajectory(link, request, signal);
   const ends = new Map<number, Timed<StepEnd>>();
   for (const event of events) if (event.type === 'step-finished') ends.set(event.number, event);
   const lastEnd = endOfOpenSteps({ sandbox, events });
@@ -97,6 +98,6 @@ export async function readHistory(
     if (event.type !== 'step-accepted') continue;
     steps.push(await readableStep(channel, event, ends.get(event.number) ?? lastEnd, signal));
   }
-  const calls = page.hasCalls ? await readCalls(link, sandbox, signal) : [];
+  const calls = hasCalls ? await readCalls(link, sandbox, signal) : [];
   return { sandbox, steps, calls, events };
 }
