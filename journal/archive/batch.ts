@@ -102,6 +102,7 @@ export class Batch {
   private begin(origin: Origin, event: Created, atMs: number): number {
     const { tables } = this;
     const { project, journal, sequence } = origin;
+    const summary = initialSummary(event, atMs);
     // A name begins again at 1 only once all its attempts are gone.
     if (event.attempt === 1) this.remove(journal);
     const earlier = this.changed.get(journal);
@@ -115,7 +116,7 @@ export class Batch {
     while (!tables.run(insert, id, project, event.name, event.attempt)) id++;
     tables.run('INSERT INTO summaries VALUES (?, ?, ?, NULL, NULL)', id, journal, sequence);
     this.label(origin, id, event);
-    this.changed.set(journal, { id, summary: initialSummary(event, atMs), lastAtMs: atMs });
+    this.changed.set(journal, { id, summary, lastAtMs: atMs });
     return id;
   }
 

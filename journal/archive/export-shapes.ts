@@ -2,12 +2,15 @@
 import { z } from 'zod';
 import { action } from '../../actors/protocol/actions.js';
 import { LIMITS } from '../../actors/protocol/limits.js';
+import { IDS_PER_MS, ROLLOUT_ID_MAX } from './schema.js';
 import { Damage } from './tables.js';
 
 const { string, number, boolean, looseObject: object } = z;
 const text = string();
 const count = z.int().min(0);
-const timeMs = number().min(0).max(8.64e15);
+const timeMs = number()
+  .min(0)
+  .max(ROLLOUT_ID_MAX / IDS_PER_MS);
 const strings = z.record(text, text);
 const values = z.record(text, z.unknown());
 const payload = z.union([

@@ -1,5 +1,6 @@
 // Brings a search index up to date with the journal.
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import Sqlite from 'better-sqlite3';
 import pLimit from 'p-limit';
 import type { Stored } from '../../actors/ports/journal.js';
 import type { Logger } from '../../actors/ports/world.js';
@@ -111,7 +112,7 @@ export class Follower {
       for (let at = 0; at < page.length; await nextTurn()) {
         const { items, count } = await this.prepare(page.slice(at, at + ENTRIES_AT_ONCE));
         at += count;
-        advance(page[at - 1]!.sequence, (batch) => items.forEach((item) => apply(batch, item)));
+        advance(page[at - 1]!.sequence, (batch) => items.forEach((item) => this.apply(batch, item)));
       }
     }
   }
@@ -125,7 +126,7 @@ export class Follower {
     for (const stored of messages) {
       if (reads.length >= BLOBS_AT_ONCE) break;
       count++;
-      const entry = this.decode(stored);
+      const entry = this.unlessUnreadable(stored, () => decodeEntry<JournalEvent>(stored));
       if (!entry) continue;
       const { key } = stored;
       const item: Item = { stored, entry, blobs: new Map(), afresh: false };
@@ -134,7 +135,7 @@ export class Follower {
         if (event.type === 'created') attempts.set(key, event.id);
         else if (event.type === 'voided') reads.push(async () => (item.afresh = await this.beginsAt(stored)));
         else if (event.type !== 'deleted') {
-          for (const reference of blobsOf(event)) {
+          for (const reference of this.unlessUnreadable(stored, () => blobsOf(event)) ?? []) {
             const sandboxId = attempts.get(key) ?? latestOf(this.tables, key)?.summary.sandbox.id;
             if (!sandboxId) continue;
             const { blob } = reference;
@@ -154,21 +155,25 @@ export class Follower {
     return !first || first.sequence >= sequence;
   }
 
-  private decode(stored: Stored): Entry<JournalEvent> | null {
+  private apply(batch: Batch, { stored, entry, blobs, afresh }: Item): void {
+    const { key, sequence } = stored;
+    const origin = { project: projectOf(key), journal: key, sequence };
+    this.unlessUnreadable(stored, () => {
+      for (const event of entry.events) {
+        if (event.type === 'deleted' || afresh) batch.remove(key);
+        else if (event.type !== 'voided') batch.add(origin, event, entry.atMs, blobs);
+      }
+    });
+  }
+
+  /** An entry that this release cannot read holds up no other. */
+  private unlessUnreadable<T>({ key, sequence }: Stored, read: () => T): T | null {
     try {
-      return decodeEntry<JournalEvent>(stored);
+      return read();
     } catch (err) {
-      const { key, sequence } = stored;
+      if (err instanceof Damage || err instanceof Sqlite.SqliteError) throw err;
       this.logger.warn({ err, key, sequence }, 'left an entry out of the search index');
       return null;
     }
-  }
-}
-
-function apply(batch: Batch, { stored: { key, sequence }, entry, blobs, afresh }: Item): void {
-  const origin = { project: projectOf(key), journal: key, sequence };
-  for (const event of entry.events) {
-    if (event.type === 'deleted' || afresh) batch.remove(key);
-    else if (event.type !== 'voided') batch.add(origin, event, entry.atMs, blobs);
   }
 }

@@ -199,6 +199,14 @@ await t.test('what was deleted or purged disappears, also while the index was cl
   t.strictSame(await found('words'), ['reused:1']);
 });
 
+await t.test('an entry that cannot be read holds up no other', async (t) => {
+  const { begin, found, author, names } = project('strange');
+  await begin('a', {}, { type: 'step-accepted', number: 1 }, { type: 'of-a-later-release' }, ran(2, 'after'));
+  await author.write('b', { type: 'created', name: 'b', attempt: 1 });
+  await store.journal.append(author.keyOf('c'), encode({ format: 2 }), 0);
+  t.strictSame([await found('after'), await names()], [['a:2'], ['a']]);
+});
+
 await t.test('deleting or corrupting the file loses nothing', async (t) => {
   const { all } = project('blame');
   const everything = async () => [
