@@ -68,7 +68,7 @@ export class VmBackend implements Backend {
       if (error instanceof RollboxError && !hasCode(error, 'lost')) throw error;
       throw failure(
         'start-failed',
-        `The VM did not start (${messageOf(error)}). Run "rollbox doctor" on this node.`,
+        `The VM did not start (${messageOf(error)})`,
       );
     }
   }

@@ -53,6 +53,8 @@ export function kernelWords(tscKhz: number | null): string[] {
     ...['rcupdate.rcu_cpu_stall_suppress=1', 'transparent_hugepage=never', 'init_on_alloc=0', 'audit=0'],
     ...['scsi_mod.scan=manual', 'cryptomgr.notests', 'apparmor=0', 'psi=0', 'edd=off', 'i8042.noaux'],
     ...['consoleblank=0', 'systemd.unit=multi-user.target', 'systemd.default_timeout_start_sec=600'],
+    // A message of its own would start the journal, which is slow under emulation.
+    'systemd.log_level=notice',
     ...(tscKhz === null ? [] : [`tsc_early_khz=${tscKhz}`, 'tsc=reliable', 'mitigations=off']),
   ];
 }

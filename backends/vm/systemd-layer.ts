@@ -2,7 +2,7 @@
 //
 // The packages are unpacked, not installed. That leaves base's users and package database as they are, so a snapshot
 // of a full VM is as good in a container.
-import { chmod, mkdir, readdir, rm, symlink, writeFile } from 'node:fs/promises';
+import { mkdir, readdir, rm, symlink, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { runTool } from '../host/tools.js';
 
@@ -37,13 +37,15 @@ SendSIGHUP=yes
 const FILES: Readonly<Record<string, string>> = {
   [`${UNITS}/rollbox-screen.service`]: consoleUnit('tty1', 'linux'),
   [`${UNITS}/rollbox-serial.service`]: consoleUnit('ttyS0', 'dumb'),
+  // systemd's own socket refuses the commands' PID namespace. With that out of the way, its tools use the bus.
   [`${UNITS}/rollbox-ready.service`]: `[Unit]
 Description=Tell Rollbox that the consoles take input
-After=rollbox-screen.service rollbox-serial.service dbus.service
+After=rollbox-screen.service rollbox-serial.service
 
 [Service]
 Type=oneshot
-ExecStart=/bin/touch /run/rollbox-ready
+ExecStart=/bin/mv /run/systemd/private /run/rollbox-ready
+StandardOutput=null
 RemainAfterExit=yes
 `,
   // The stock bus wants a user of its own.
@@ -57,17 +59,12 @@ ExecStart=/usr/bin/dbus-daemon --config-file=/usr/share/dbus-1/rollbox.conf --ad
 </busconfig>
 `,
   'usr/lib/systemd/journald.conf.d/rollbox.conf': '[Journal]\nStorage=volatile\nReadKMsg=no\nAudit=no\n',
-  'usr/local/bin/systemctl': `#!/bin/sh
-# From the commands' PID namespace, systemctl reaches systemd only over the bus.
-SYSTEMCTL_FORCE_BUS=1 exec /usr/bin/systemctl "$@"
-`,
 };
 
+/** The bus and the journal start when they are first used. */
 const WANTED: Readonly<Record<string, readonly string[]>> = {
   'sockets.target': ['dbus.socket', 'systemd-journald.socket', 'systemd-journald-dev-log.socket'],
-  'multi-user.target': ['dbus', 'rollbox-screen', 'rollbox-serial', 'rollbox-ready'].map(
-    (name) => `${name}.service`,
-  ),
+  'multi-user.target': ['rollbox-screen', 'rollbox-serial', 'rollbox-ready'].map((name) => `${name}.service`),
 };
 
 export const SYSTEMD_RECIPE = JSON.stringify([PACKAGES, UNWANTED, FILES, WANTED]);
@@ -106,7 +103,6 @@ async function addUnits(root: string): Promise<void> {
     await mkdir(dirname(join(root, path)), { recursive: true });
     await writeFile(join(root, path), text);
   }
-  await chmod(join(root, 'usr/local/bin/systemctl'), 0o755);
   for (const [target, units] of Object.entries(WANTED)) {
     await mkdir(join(root, UNITS, `${target}.wants`));
     for (const unit of units) await symlink(`../${unit}`, join(root, UNITS, `${target}.wants`, unit));
