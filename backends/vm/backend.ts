@@ -66,10 +66,7 @@ export class VmBackend implements Backend {
       return guest;
     } catch (error) {
       if (error instanceof RollboxError && !hasCode(error, 'lost')) throw error;
-      throw failure(
-        'start-failed',
-        `The VM did not start (${messageOf(error)})`,
-      );
+      throw failure('start-failed', `The VM did not start (${messageOf(error)})`);
     }
   }
 

@@ -31,7 +31,10 @@ t.test('the log keeps the latest output at its true offsets, and never grows', a
   const sent = Buffer.from(Array.from({ length: 350_000 }, (_, line) => `${line}\n`).join(''));
 
   // Two recorders in turn, as when the machine is saved and woken.
-  for (const [from, to] of [[0, 1000], [1000, sent.length]]) {
+  for (const [from, to] of [
+    [0, 1000],
+    [1000, sent.length],
+  ]) {
     const [program, ...args] = [...recorderWords(recorder), '/bin/true'];
     const child = spawn(program, args, { cwd: folder, detached: true, stdio: 'ignore' });
     await once(child, 'exit');
@@ -44,7 +47,12 @@ t.test('the log keeps the latest output at its true offsets, and never grows', a
     await until('the recorder has let go of the pipe', () => !hasReader(join(folder, 'serial.out')));
   }
 
-  const window = port.look({ kind: 'serial-read', offset: 0, until: Buffer.from('\n300000\n'), timeoutMs: 1 });
+  const window = port.look({
+    kind: 'serial-read',
+    offset: 0,
+    until: Buffer.from('\n300000\n'),
+    timeoutMs: 1,
+  });
   t.equal(window.logOffset, sent.length - SCREEN_LIMITS.serialLogBytes);
   t.ok(sent.subarray(window.logOffset).equals(window.log));
   t.equal(window.logOffset + window.foundAt!, sent.indexOf('\n300000\n'));

@@ -47,7 +47,10 @@ t.test("a user's disk with the guest installed", async (t) => {
   await node.killDaemon();
   await node.up();
   t.equal(await text(box, 'cat /root/kept'), 'unflushed');
-  await t.rejects(box.exec('systemctl stop rollbox-guest; sleep 1000'), { code: 'crashed', blame: 'workload' });
+  await t.rejects(box.exec('systemctl stop rollbox-guest; sleep 1000'), {
+    code: 'crashed',
+    blame: 'workload',
+  });
 });
 
 t.test('an image that is not built on base runs beside the system', async (t) => {
@@ -63,7 +66,9 @@ t.test('an image that is not built on base runs beside the system', async (t) =>
 
 t.test('a fork keeps files, even those that leave systemd unable to start', async (t) => {
   const box = await client.sandbox({ backend: 'vm' });
-  await box.exec('echo kept >/tmp/kept; echo broken >/usr/lib/systemd/broken; mv /usr/lib/systemd/{broken,systemd}');
+  await box.exec(
+    'echo kept >/tmp/kept; echo broken >/usr/lib/systemd/broken; mv /usr/lib/systemd/{broken,systemd}',
+  );
   const [child] = await box.fork(1);
   t.equal(await text(child, 'cat /tmp/kept /usr/lib/systemd/systemd'), 'kept\nbroken');
   const container = await client.sandbox({ image: await box.snapshot() });
