@@ -1,5 +1,6 @@
 // The backend port, on QEMU machines that are restored from a template.
 import { availableParallelism } from 'node:os';
+import { setTimeout as delay } from 'node:timers/promises';
 import pLimit from 'p-limit';
 import type { Backend, DiskUse, Guest, Placement } from '../../actors/ports/backend.js';
 import { RollboxError, failure, hasCode, messageOf } from '../../actors/protocol/errors.js';
@@ -8,6 +9,7 @@ import type { Use } from '../../actors/protocol/info.js';
 import { DEFAULTS } from '../../actors/protocol/limits.js';
 import type { ResolvedImage } from '../../actors/protocol/options.js';
 import { resolverOf } from '../container/resolver.js';
+import { StartSlots } from '../container/start-slots.js';
 import { lostError } from '../guest/link.js';
 import { InitClient } from '../guest/machine/init-client.js';
 import { type MachineGuest, connectMachineGuest } from '../guest/machine/machine-guest.js';
@@ -24,6 +26,8 @@ import { UnpackedLayers } from './unpacked-layers.js';
 
 /** More at once only makes each slower. */
 const AT_ONCE = Math.min(2 * availableParallelism(), 64);
+/** A start that takes longer is waiting for a store or is best-effort, and must keep no other waiting. */
+const TURN_MS = 10_000;
 const SAVES_AT_ONCE = 4;
 
 export interface MicrovmOptions {
@@ -48,6 +52,7 @@ export class MicrovmBackend implements Backend {
   readonly runner: Runner;
   readonly works = new FirstUse((say) => this.#setUp(say));
   readonly #guests = new Map<string, MachineGuest>();
+  readonly #mounting = new StartSlots(AT_ONCE);
   readonly #starting = pLimit(AT_ONCE);
   readonly #adopting = pLimit(AT_ONCE);
   readonly #saving = pLimit(SAVES_AT_ONCE);
@@ -64,10 +69,10 @@ export class MicrovmBackend implements Backend {
     try {
       const { templates, starter } = await this.works.get(say);
       const template = await templates.of(shapeOf(placement.spec), say);
-      // Waiting for a shared store takes no turn from those that need none.
       const { layers } = await this.options.site.workshop();
-      await layers.using(placement.spec.image.layers, async () => {});
-      const guest = await this.#starting(async () =>
+      const digests = placement.spec.image.layers;
+      await this.#mounting.run(layers.anyShared(digests), () => layers.using(digests, async () => {}));
+      const guest = await this.#inTurn(async () =>
         this.#connect(placement, null, await starter.start(placement, template)),
       );
       if (!guest) throw new Error('another guest answered');
@@ -156,6 +161,12 @@ export class MicrovmBackend implements Backend {
     const guest = this.#guests.get(id);
     if (!guest) throw lostError('it is not on this node');
     return guest;
+  }
+
+  #inTurn<T>(start: () => Promise<T>): Promise<T> {
+    return new Promise((resolve, reject) => {
+      void this.#starting(() => Promise.race([start().then(resolve, reject), delay(TURN_MS, null, { ref: false })]));
+    });
   }
 
   async #setUp(say: Say): Promise<Works> {

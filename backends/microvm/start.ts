@@ -17,6 +17,7 @@ import { TEMPLATE_FILES, type Template } from './templates.js';
 import type { UnpackedLayers } from './unpacked-layers.js';
 
 const PERIOD_US = 100_000;
+const MOUNT_MS_MAX = 600_000;
 
 /** How each layer reaches the machine. */
 interface Stack {
@@ -80,17 +81,22 @@ export class Starter {
       state: 'state',
     });
     const init = new InitClient(machine);
+    const timer = setTimeout(() => init.close(), MOUNT_MS_MAX);
     try {
       await Promise.all([
         init.reseed(),
         init.setTime(),
         init.ask('boot', ...limitWords(spec), snapshots, ...stack.words),
       ]);
+      // The code that mounts will not run again.
+      machine.shedTranslations();
       return { machine, init };
     } catch (error) {
       init.close();
       await machine.settled();
       throw machine.ending === null ? error : new Error(machine.ending);
+    } finally {
+      clearTimeout(timer);
     }
   }
 
