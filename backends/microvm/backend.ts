@@ -36,6 +36,8 @@ export interface MicrovmOptions {
   readonly install?: (say: Say) => Promise<void>;
   /** False has every machine read its layers as disks, into a cache of its own. For comparison. */
   readonly sharesLayers?: boolean;
+  /** True has machines keep the pages that they free. For comparison. */
+  readonly keepsFreePages?: true;
 }
 
 interface Works {
@@ -68,7 +70,10 @@ export class MicrovmBackend implements Backend {
     const say = (message: string): void => placement.onProgress?.(message);
     try {
       const { templates, starter } = await this.works.get(say);
-      const template = await templates.of(shapeOf(placement.spec), say);
+      const template = await templates.of(
+        { ...shapeOf(placement.spec), keepsFreePages: this.options.keepsFreePages },
+        say,
+      );
       const { layers } = await this.options.site.workshop();
       const digests = placement.spec.image.layers;
       await this.#mounting.run(layers.anyShared(digests), () => layers.using(digests, async () => {}));
@@ -124,10 +129,8 @@ export class MicrovmBackend implements Backend {
     if (guest?.machine.state !== 'running') return 0;
     const heldMb = async (): Promise<number> => (await this.runner.measure([id]))[0]?.memoryMb ?? 0;
     const beforeMb = await heldMb();
-    await guest.ask('drop-caches');
-    guest.idleness.forgetCache();
-    guest.machine.shedTranslations();
     if (what === 'memory') await this.#saving(() => guest.save());
+    if (guest.machine.state === 'running') await guest.idleness.giveBack(heldMb);
     return Math.max(0, beforeMb - (await heldMb()));
   }
 
@@ -165,7 +168,9 @@ export class MicrovmBackend implements Backend {
 
   #inTurn<T>(start: () => Promise<T>): Promise<T> {
     return new Promise((resolve, reject) => {
-      void this.#starting(() => Promise.race([start().then(resolve, reject), delay(TURN_MS, null, { ref: false })]));
+      void this.#starting(() =>
+        Promise.race([start().then(resolve, reject), delay(TURN_MS, null, { ref: false })]),
+      );
     });
   }
 

@@ -28,6 +28,7 @@ export const MODULES = [
 export interface Shape {
   readonly cores: number;
   readonly memoryMb: number;
+  readonly keepsFreePages?: true;
 }
 
 const powerOfTwo = (least: number): number => 2 ** Math.ceil(Math.log2(Math.max(1, least)));
@@ -88,7 +89,7 @@ export function hardwareArgs(hardware: Hardware, { memory, slots, layers, disk }
     ...['-object', `memory-backend-file,id=memory,mem-path=${memory},size=${memoryMb}M,share=on`],
     ...['-chardev', `ringbuf,id=${CONSOLE},size=64K`, '-serial', `chardev:${CONSOLE}`],
     ...INIT_DEVICES,
-    ...['-device', 'virtio-balloon-pci,free-page-reporting=on'],
+    ...['-device', `virtio-balloon-pci,free-page-reporting=${hardware.keepsFreePages ? 'off' : 'on'}`],
     ...[
       '-drive',
       `if=none,id=disk,${disk},discard=unmap,${STOP}`,

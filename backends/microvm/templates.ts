@@ -68,8 +68,13 @@ async function makeHoles(path: string, sizeMb: number): Promise<void> {
   await chmod(path, 0o644);
 }
 
-/** Boots a kernel in `folder`, which gets the machine's memory, until its init answers. */
-export async function bootCold(kit: Kit, runner: Runner, id: string, hardware: Hardware): Promise<Machine> {
+/** Boots a kernel until its init answers. The machine's memory is a file in its folder. */
+export async function bootCold(
+  kit: Kit,
+  runner: Runner,
+  id: string,
+  hardware: Hardware,
+): Promise<{ machine: Machine; bootMs: number }> {
   const folder = runner.makeFolder(id);
   const isEmulated = hardware.accelerator === 'emulation';
   const tscKhz = isEmulated ? Number(await runTool(kit.toolkit.keeper, ['tsc-khz'])) : null;
@@ -98,13 +103,15 @@ export async function bootCold(kit: Kit, runner: Runner, id: string, hardware: H
     ...{ sockets: INIT_SOCKETS, memory: null, priority: 'latency-sensitive' },
     fileBytesMax: Number.MAX_SAFE_INTEGER,
   };
+  const startMs = performance.now();
   const machine = await runner.start(id, 1, plan);
   const init = new InitClient(machine);
   const timer = setTimeout(() => init.close(), BOOT_MS_MAX);
   try {
     await init.untilListening();
+    const bootMs = performance.now() - startMs;
     await init.reseed();
-    return machine;
+    return { machine, bootMs };
   } catch (error) {
     await machine.settled();
     throw new Error(`the kernel did not boot: ${machine.ending ?? 'it took too long'}`, { cause: error });
@@ -166,7 +173,7 @@ export class Templates {
     const [id, draft] = [randomUUID().slice(0, 8), `${folder}.draft`];
     await mkdir(draft, { recursive: true });
     try {
-      const machine = await bootCold(this.kit, this.#runner, id, hardware);
+      const { machine } = await bootCold(this.kit, this.#runner, id, hardware);
       await machine.whileStopped(async () => {
         await machine.saveState(join(draft, 'state'));
         // A copy leaves out the pages of zeros, and belongs to root.

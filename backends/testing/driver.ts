@@ -103,7 +103,7 @@ export function placementOf(
     lifetimeMs,
     env: {},
     shellInit: '',
-    priority: 'latency-sensitive',
+    priority: DEFAULTS.priority,
     pauseAfterMs: null,
     pausedTimeoutMs: DEFAULTS.pausedTimeoutMs,
   };

@@ -11,6 +11,8 @@ import { measureCalls, type CallSizes } from './calls/calls.js';
 import { measureFirstCommand, type ColdSizes } from './images/first-command.js';
 import { measureFork, type ForkSizes } from './images/fork.js';
 import { measureWorkspaces, type WorkspaceSizes } from './images/workspaces.js';
+import { measureMicrovms, type MicrovmSizes } from './microvms/crowd.js';
+import { measureReturn, measureSharing, type MemorySizes } from './microvms/memory.js';
 import { measureCpuClasses } from './overcommit/cpu-classes.js';
 import { gatherCrowd, measureDensity, type Crowd } from './overcommit/density.js';
 import { reportTable, type Report } from './overcommit/figures.js';
@@ -34,13 +36,16 @@ const PARTS = [
   'workspaces',
   'fork',
   'search',
+  'microvms',
+  'vm-sharing',
+  'vm-return',
 ] as const;
 type Part = (typeof PARTS)[number];
 
 /** Podman has 2,048 locks, one for each container. */
 const BURST_MAX = 2000;
 
-interface Options extends Sizes, CallSizes, PauseSizes, SqueezeSizes, ColdSizes, WorkspaceSizes, ForkSizes {
+interface Options extends Sizes, CallSizes, PauseSizes, SqueezeSizes, ColdSizes, WorkspaceSizes, ForkSizes, MicrovmSizes, MemorySizes {
   readonly only?: readonly Part[];
   readonly json?: boolean;
   readonly containers: number;
@@ -94,6 +99,11 @@ const { only = PARTS, json, ...sizes } = new Command('npm run bench --')
   .option('--fork-rounds <count>', 'groups of each kind that are timed', whole(1, 1000), 11)
   .optionsGroup('search:')
   .option('--trajectories <count>', 'in the index; it is measured at a tenth of them too', whole(10, 1_000_000), 100_000)
+  .optionsGroup('microvms, vm-sharing and vm-return:')
+  .option('--microvms <count>', 'microVMs alive at once', whole(1, 5000), 200)
+  .option('--vm-starts <count>', 'starts with a first command, one by one', whole(1, 1000), 11)
+  .option('--vm-readers <count>', 'microVMs that read the same files, or that free memory', whole(1, 500), 20)
+  .option('--vm-read <size>', 'what each reads or frees, as in 100MiB', memory, 100)
   .parse()
   .opts<Options>();
 
@@ -132,6 +142,9 @@ async function reportOf(part: Exclude<Part, 'speed'>, node: TemporaryNode): Prom
   if (part === 'cold') return withoutNode(node, () => measureFirstCommand(node, sizes));
   if (part === 'workspaces') return withoutNode(node, () => measureWorkspaces(node, sizes));
   if (part === 'fork') return withoutNode(node, () => measureFork(node, sizes));
+  if (part === 'microvms') return measureMicrovms(node, sizes);
+  if (part === 'vm-sharing') return measureSharing(node, sizes);
+  if (part === 'vm-return') return measureReturn(node, sizes);
   const gathered = await (crowd ??= gatherCrowd(node, sizes.containers));
   if (part === 'density') return measureDensity(node, gathered, sizes.idle ?? 10_000);
   return measureRecovery(node, gathered.boxes, sizes.steps);

@@ -10,6 +10,8 @@ export const SHED_AFTER_MS = 5000;
 /** A machine whose memory has changed by less is not asked about its cache again, and so is left asleep. */
 const CHANGE_MB = 4;
 const ANSWER_WAIT_MS = 500;
+/** The kernel makes its first report 2 s after pages are freed. */
+const GIVE_BACK_WAIT_MS = 3500;
 
 export class Idleness {
   #openSteps = 0;
@@ -49,9 +51,19 @@ export class Idleness {
     return { ...use, memoryMb: use.memoryMb - cacheMb, cacheMb: use.cacheMb + cacheMb };
   }
 
-  /** The cache has been dropped, though the host gets its pages only over the next seconds. */
-  forgetCache(): void {
+  /** Drops both, and waits a little for the machine's kernel to report the pages. The rest follow by themselves. */
+  async giveBack(heldMb: () => Promise<number>): Promise<void> {
+    const deadlineMs = performance.now() + GIVE_BACK_WAIT_MS;
+    const beforeMb = await heldMb();
+    const asked = Promise.all([this.init.ask('cache'), this.init.ask('drop-caches')]).catch(() => null);
+    const answers = await Promise.race([asked, delay(GIVE_BACK_WAIT_MS, null, { ref: false })]);
     this.#cache = { sizeMb: 0, atMemoryMb: 0 };
+    this.machine.shedTranslations();
+    const droppedMb = Number(answers?.[0]) / MiB;
+    while (droppedMb > CHANGE_MB && performance.now() < deadlineMs) {
+      if (beforeMb - (await heldMb()) >= droppedMb) return;
+      await delay(100);
+    }
   }
 
   async #ask(atMemoryMb: number): Promise<void> {
