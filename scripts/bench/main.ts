@@ -45,7 +45,17 @@ type Part = (typeof PARTS)[number];
 /** Podman has 2,048 locks, one for each container. */
 const BURST_MAX = 2000;
 
-interface Options extends Sizes, CallSizes, PauseSizes, SqueezeSizes, ColdSizes, WorkspaceSizes, ForkSizes, MicrovmSizes, MemorySizes {
+interface Options
+  extends
+    Sizes,
+    CallSizes,
+    PauseSizes,
+    SqueezeSizes,
+    ColdSizes,
+    WorkspaceSizes,
+    ForkSizes,
+    MicrovmSizes,
+    MemorySizes {
   readonly only?: readonly Part[];
   readonly json?: boolean;
   readonly containers: number;

@@ -11,9 +11,8 @@ const [box, doomed] = await Promise.all([
 ]);
 
 await t.test('a paused microVM outlives its daemon', async (t) => {
-  t.match((await box.info()).accelerator, /^(kvm|emulation)$/);
   await box.shell('X=kept');
-  await box.pause();
+  t.match((await box.pause()).accelerator, /^(kvm|emulation)$/);
   await node.killDaemon();
   await node.up();
   t.equal((await box.shell('echo $X')).stdout, 'kept\n');

@@ -53,7 +53,9 @@ static void write_file(const char *path, const char *text) {
   close(file);
 }
 
-static void limit(int resource, rlim_t value) { must(setrlimit(resource, &(struct rlimit){value, value}), "limit"); }
+static void limit(int resource, rlim_t value) {
+  must(setrlimit(resource, &(struct rlimit){value, value}), "limit");
+}
 
 static void make_root(unsigned user) {
   must(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "/");
