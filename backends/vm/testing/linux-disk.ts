@@ -9,7 +9,7 @@ import { writeBootDisk } from '../boot-disk.js';
 import { type SystemDisk, kernelWords } from '../system-disk.js';
 
 const INIT = `#!/bin/busybox sh
-export PATH=/bin; busybox --install -s /bin
+export PATH=/bin; /bin/busybox mkdir /proc; /bin/busybox mount -t proc proc /proc; /bin/busybox --install -s /bin
 mkdir -p /dev /debian /systemd /own /root; mount -t devtmpfs dev /dev
 for module in /modules/*; do insmod $module; done
 until disk=$(ls /dev/[sv]da4 2>/dev/null); do sleep 0.1; done; disk=\${disk%4}
