@@ -120,6 +120,8 @@ export interface Placement {
   readonly onGone: (reason: string) => void;
   /** Says what a creation is waiting for, if that is the backend's set-up on first use. */
   readonly onProgress?: (message: string) => void;
+  /** A creation that waits long asks this, and gives up once the sandbox has been stopped. */
+  readonly isWanted?: () => boolean;
 }
 
 /** Sandboxes outlive the process that holds this object. Calls for one id never overlap, apart from the measures. */

@@ -250,7 +250,11 @@ export class SandboxActor implements Listener {
         this.context.reached('creation-redone');
         await this.backend.destroy(this.id);
       }
-      guest = await this.backend.create({ ...placement, onProgress: (message) => (this.progress = message) });
+      guest = await this.backend.create({
+        ...placement,
+        onProgress: (message) => (this.progress = message),
+        isWanted: () => this.live !== null,
+      });
     } catch (err) {
       if (hasCode(err, 'invalid')) return this.end(unfitImage(err));
       this.context.logger.error({ err, sandbox: this.id }, 'failed to create a sandbox');

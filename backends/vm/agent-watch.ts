@@ -6,6 +6,7 @@ import type { Machine } from '../host/qemu/machine.js';
 import { Patience } from './patience.js';
 
 const LOOK_MS = 1000;
+const CLOSED_LOOKS = 3;
 const PING_EVERY_LOOKS = 10;
 /** Of the machine's own time. */
 const SILENCE_MS = 120_000;
@@ -17,9 +18,16 @@ export async function isAgentListening(machine: Machine): Promise<boolean> {
   return ports.some((port) => port.label === 'control' && port['frontend-open']);
 }
 
-/** Ends the machine, as its own doing, if the agent goes. Returns when `init` is closed or the machine is over. */
-export async function watchAgent(machine: Machine, init: InitClient): Promise<void> {
+/** Until `init` is closed, ends the machine, as its own doing, if the agent goes. */
+export function watchAgent(machine: Machine, init: InitClient): void {
+  watch(machine, init).catch((err: unknown) =>
+    machine.berth.site.logger.warn({ err }, 'cannot watch an agent'),
+  );
+}
+
+async function watch(machine: Machine, init: InitClient): Promise<void> {
   const ping: { silence: Patience | null } = { silence: null };
+  let closedLooks = 0;
   machine.on('changed', () => ping.silence?.skip()).on('resumed', () => ping.silence?.skip());
   for (let looks = 1; !init.isClosed && machine.state !== 'over'; looks++) {
     await delay(LOOK_MS, null, { ref: false });
@@ -27,7 +35,9 @@ export async function watchAgent(machine: Machine, init: InitClient): Promise<vo
     // A machine that is being saved, or has ended, gives no answer.
     const isRunning = (await machine.qmp.status().catch(() => null)) === 'running';
     if (!isRunning) continue;
-    if (!(await isAgentListening(machine).catch(() => true)))
+    // For a moment after a wake, QEMU has yet to learn that the port is open.
+    closedLooks = (await isAgentListening(machine).catch(() => true)) ? 0 : closedLooks + 1;
+    if (closedLooks >= CLOSED_LOOKS)
       return machine.crash('it began to shut down, or ended the agent inside it');
     if ((ping.silence?.spentMs() ?? 0) > SILENCE_MS)
       return machine.crash(`the agent inside it was kept from answering for ${SILENCE_MS / 1000} s`);

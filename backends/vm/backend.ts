@@ -78,6 +78,8 @@ export class VmBackend implements Backend {
     if (!machine) return null;
     await discardSnapshot(machine.berth.folder);
     const init = hasGuest(machine.record.plan) ? new InitClient(machine) : null;
+    // First, as the agent may have gone while no daemon ran.
+    if (init) watchAgent(machine, init);
     const guest = await this.#connect(placement, openSteps, { machine, init });
     // An earlier daemon may have left it standing still.
     if (machine.state === 'running') init?.setTime().catch(() => {});
@@ -185,10 +187,6 @@ export class VmBackend implements Backend {
     const ledger = await InputLedger.open(machine.berth.folder, openSteps ?? []);
     let inside: MachineGuest | null = null;
     if (init) {
-      // First, as the agent may have gone while no daemon ran.
-      watchAgent(machine, init).catch((err: unknown) =>
-        this.runner.site.logger.warn({ err }, 'cannot watch an agent'),
-      );
       try {
         inside = await connectMachineGuest({ machine, init, placement, openSteps });
       } finally {

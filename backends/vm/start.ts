@@ -3,6 +3,7 @@ import { linkSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import type { Placement } from '../../actors/ports/backend.js';
+import { messageOf } from '../../actors/protocol/errors.js';
 import type { SandboxSpec } from '../../actors/protocol/options.js';
 import { SnapshotCounts } from '../container/snapshot-stack.js';
 import { InitClient } from '../guest/machine/init-client.js';
@@ -14,17 +15,21 @@ import type { DiskTraits } from '../images/disk-image.js';
 import { DISK, makeDisk } from '../microvm/disk.js';
 import { layerArgs } from '../microvm/hardware.js';
 import { limitWords } from '../microvm/start.js';
-import { isAgentListening } from './agent-watch.js';
+import { isAgentListening, watchAgent } from './agent-watch.js';
 import { type Fittings, STOP_ON_ERROR, makeDeviceFiles, planOf } from './hardware.js';
 import type { Kit } from './kit.js';
 import { fitOwnDisk } from './own-disk.js';
 import { Patience } from './patience.js';
 import { PARTITIONS, type SystemDisk } from './system-disk.js';
 
-/** Of the machine's own time. */
+/** Both are of the machine's own time. */
 const BOOT_MS_MAX = 600_000;
+const SYSTEMD_MS_MAX = 120_000;
 const LOOK_MS = 100;
 const SYSTEM = 'system';
+
+/** The machine was sound until systemd was to take it over. */
+class SystemFailure extends Error {}
 
 export interface Started {
   readonly machine: Machine;
@@ -32,21 +37,32 @@ export interface Started {
   readonly init: InitClient | null;
 }
 
-async function waitFor(machine: Machine, what: string, isThere: () => Promise<boolean>): Promise<void> {
+async function waitFor(
+  { isWanted }: Placement,
+  machine: Machine,
+  what: string,
+  limitMs: number,
+  isThere: () => Promise<boolean>,
+): Promise<void> {
   for (const patience = new Patience(machine); !(await isThere()); await delay(LOOK_MS)) {
     if (machine.ending !== null) throw new Error(machine.ending);
-    if (patience.spentMs() > BOOT_MS_MAX) throw new Error(`${what} within ${BOOT_MS_MAX / 1000} s`);
+    if (isWanted?.() === false) throw new Error('it was stopped');
+    if (patience.spentMs() > limitMs) throw new Error(`${what} within ${limitMs / 1000} s`);
   }
 }
 
 /** Has `prepare` set the sandbox up, once the agent listens. */
 async function withAgent(
+  placement: Placement,
   machine: Machine,
   prepare: (init: InitClient) => Promise<unknown>,
 ): Promise<Started> {
   const init = new InitClient(machine);
   try {
-    await waitFor(machine, 'its system did not start the Rollbox guest', () => isAgentListening(machine));
+    await waitFor(placement, machine, 'its system did not start the Rollbox guest', BOOT_MS_MAX, () =>
+      isAgentListening(machine),
+    );
+    watchAgent(machine, init);
     await init.untilListening();
     await Promise.all([init.reseed(), init.setTime()]);
     await prepare(init);
@@ -54,7 +70,7 @@ async function withAgent(
   } catch (error) {
     init.close();
     await machine.settled();
-    throw machine.ending === null ? error : new Error(machine.ending);
+    throw machine.ending === null || error instanceof SystemFailure ? error : new Error(machine.ending);
   }
 }
 
@@ -109,7 +125,7 @@ export class Starter {
     if (!traits.guest) return { machine, init: null };
     // A system may restart during its first boot.
     await machine.qmp.call('set-action', { reboot: 'reset' });
-    return withAgent(machine, async (init) => {
+    return withAgent(placement, machine, async (init) => {
       await machine.qmp.call('set-action', { reboot: 'shutdown' });
       await init.ask('limits', ...limitWords(spec).slice(0, 3));
     });
@@ -117,6 +133,25 @@ export class Starter {
 
   /** An image that is built on "base" gets systemd's files right above that, and so becomes the system's root. */
   async onSystemDisk(placement: Placement, kit: Kit, disk: SystemDisk): Promise<Started> {
+    const { layers } = placement.spec.image;
+    if (layers[0] !== disk.debian) return this.#withSystemd(placement, kit, disk, 'apart');
+    try {
+      return await this.#withSystemd(placement, kit, disk, 'own');
+    } catch (err) {
+      // A workload could otherwise make its children fail to start, and have the platform blamed.
+      if (!(err instanceof SystemFailure) || layers.length === 1) throw err;
+      this.runner.site.logger.warn({ err, id: placement.id }, "an image's files cannot start systemd");
+      await this.runner.destroy(placement.id);
+      return this.#withSystemd(placement, kit, disk, 'apart');
+    }
+  }
+
+  async #withSystemd(
+    placement: Placement,
+    kit: Kit,
+    disk: SystemDisk,
+    root: 'own' | 'apart',
+  ): Promise<Started> {
     const { spec } = placement;
     const digests = spec.image.layers;
     const isOnBase = digests[0] === disk.debian;
@@ -131,16 +166,22 @@ export class Starter {
     });
     const partitions = [PARTITIONS.debian, PARTITIONS.systemd];
     const stack = [...(isOnBase ? partitions : []), ...attached.map((_, target) => `s${target}`)];
-    const rootIfOnBase = attached.length === 0 ? 'own' : 'check';
-    return withAgent(machine, async (init) => {
+    return withAgent(placement, machine, async (init) => {
       await init.ask('boot', ...limitWords(spec), snapshots, ...stack);
-      await init.ask('system', ...partitions, isOnBase ? rootIfOnBase : 'apart');
       const isUp = (): Promise<boolean> =>
         init.ask('system-up').then(
           () => true,
           () => false,
         );
-      await waitFor(machine, 'systemd did not start its consoles', isUp);
+      try {
+        await init.ask('system', ...partitions, root);
+        await waitFor(placement, machine, 'systemd did not start its consoles', SYSTEMD_MS_MAX, isUp);
+      } catch (error) {
+        await machine.settled();
+        const isOurs =
+          placement.isWanted?.() === false || (machine.ending !== null && machine.record.crash === null);
+        throw isOurs ? error : new SystemFailure(machine.ending ?? messageOf(error));
+      }
     });
   }
 

@@ -3,7 +3,7 @@ import { mkdirSync, readFileSync, readdirSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
 import { leftovers } from '../../backends/container/index.js';
-import { machineFolder } from '../../backends/host/qemu/folders.js';
+import { machineFolder, machineIds } from '../../backends/host/qemu/folders.js';
 import { runTool } from '../../backends/host/tools.js';
 import { cellsOf } from '../../backends/vm/testing/text-screen.js';
 import { writeTinyDisk } from '../../backends/vm/testing/tiny-disk.js';
@@ -165,6 +165,17 @@ t.test('secrets are masked, and diskMb bounds what a machine writes', async (t) 
   t.equal((await heard(box, '>', BOOTED)).text, '<********>');
   const ended = box.serial.write('$').then(() => heard(box, 'never'));
   await t.rejects(ended, { code: 'crashed', blame: 'workload', message: /diskMb of 8/ });
+});
+
+t.test('a disk whose guest never starts can be stopped while it is waited for', async (t) => {
+  await node.succeed(['image', 'import', 'tiny.qcow2', 'no-guest', '--guest']);
+  await until('the earlier machines are gone', async () => (await machineIds(node.home, 'vm')).length === 0);
+  const opened = client.sandbox({ ...TINY, name: 'no-guest', image: 'no-guest' }).catch(() => {});
+  await until('its machine is there', async () => (await machineIds(node.home, 'vm')).length > 0);
+  await client.stop({ name: 'no-guest' });
+  await opened;
+  await until('its machine is gone', async () => (await machineIds(node.home, 'vm')).length === 0);
+  t.has((await client.history('no-guest')).sandbox, { status: 'stopped' });
 });
 
 t.test('down leaves nothing of a machine', async (t) => {

@@ -1,8 +1,7 @@
-// system DEBIAN_DEVICE SYSTEMD_DEVICE own|check|apart
+// system DEBIAN_DEVICE SYSTEMD_DEVICE own|apart
 //
 // Follows "boot". The first process becomes systemd, and a copy of it goes on as the agent. With "own", systemd runs on
-// the sandbox's files. With "apart" it runs on the two devices, and has those files at /sandbox. "check" is "own" if
-// systemd can start there, which a snapshot may have seen to that it cannot.
+// the sandbox's files. With "apart" it runs on the two devices, and has those files at /sandbox.
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
@@ -12,27 +11,12 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "agent.h"
 
 #define SYSTEMD "/usr/lib/systemd/systemd"
 #define SHARED_RUN "/shared-run"
-
-static bool can_run_systemd(void) {
-  int status, pid = must(fork(), "fork");
-  if (pid == 0) {
-    if (chroot("/root") < 0 || chdir("/run") < 0 || chdir("/") < 0) _exit(1);
-    if (access("/usr/lib/systemd/system/rollbox-ready.service", R_OK) < 0) _exit(1);
-    close(STDOUT_FILENO);
-    alarm(60);
-    execl(SYSTEMD, SYSTEMD, "--version", NULL);
-    _exit(1);
-  }
-  must(waitpid(pid, &status, 0), "wait");
-  return status == 0;
-}
 
 static void mount_run(void) {
   mount_new("tmpfs", SHARED_RUN, MS_NOSUID | MS_NODEV, "mode=0755,size=64m");
@@ -87,7 +71,7 @@ static _Noreturn void become_systemd(const char *root) {
 }
 
 void start_system(char **words) {
-  bool is_own = !strcmp(words[2], "own") || (!strcmp(words[2], "check") && can_run_systemd());
+  bool is_own = !strcmp(words[2], "own");
   mount_run();
   if (is_own) share_run_with_guest();
   const char *root = is_own ? "/root" : mount_apart(words[0], words[1]);

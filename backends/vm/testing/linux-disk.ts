@@ -45,6 +45,8 @@ export async function writeLinuxDisk(path: string, disk: LinuxDisk, scratch: str
   const own = join(scratch, 'own');
   await mkdir(join(own, 'work'), { recursive: true });
   await installGuest({ store }, join(own, 'upper'));
+  // Without one, systemd would enable every service that it has.
+  await writeFile(join(own, 'upper/etc/machine-id'), `${'1'.repeat(32)}\n`);
   await runTool('mke2fs', ['-q', '-t', 'ext4', '-d', own, `${own}.ext4`, '128M']);
   // It hangs at a panic, as most systems do.
   const words = kernelWords(null).filter((word) => word !== 'panic=-1' && !word.startsWith('scsi_mod'));
