@@ -96,6 +96,10 @@ await t.test('memoryMb holds as in a container, whatever the size of the machine
   const startMs = Date.now();
   const small = await site.sandbox(t, { memoryMb: 32 });
   await assertClock(t, small, startMs);
+  const lift = await small.exec(
+    "unshare -UrmC sh -c 'mount -t cgroup2 none /mnt; echo max > /mnt/memory.max'",
+  );
+  t.match(lift.err, /unshare failed/);
   const fill = (size: string) => small.exec(['dd', 'if=/dev/zero', 'of=/dev/null', 'count=1', `bs=${size}`]);
   t.has(await fill('24M'), { exitCode: 0 });
   t.has(await fill('40M'), { outcome: 'out-of-memory' });

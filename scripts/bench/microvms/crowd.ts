@@ -3,7 +3,11 @@ import { availableParallelism } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import pLimit from 'p-limit';
 import { DEFAULTS } from '../../../actors/protocol/limits.js';
+import { backendFolder } from '../../../backends/container/folders.js';
 import { SHED_AFTER_MS } from '../../../backends/guest/machine/idleness.js';
+import { findTree, workloadCgroups } from '../../../backends/host/cgroup-tree.js';
+import { ownHierarchies } from '../../../backends/host/hierarchies.js';
+import { MiB, readMemoryUse } from '../../../backends/host/memory-use.js';
 import { shapeOf } from '../../../backends/microvm/hardware.js';
 import type { MicrovmBackend } from '../../../backends/microvm/index.js';
 import { bootCold, hardwareOf } from '../../../backends/microvm/templates.js';
@@ -53,7 +57,13 @@ export async function measureMicrovms(
   );
 
   const baselineMb = await steadyAvailableMb();
-  const eachMb = async (): Promise<number> => (baselineMb - (await steadyAvailableMb())) / microvms;
+  const tree = await findTree(backendFolder(node.home), ownHierarchies());
+  // The host's count has all that a machine costs, but other programs can move it either way.
+  const eachMb = async (): Promise<number> => {
+    const byHostMb = baselineMb - (await steadyAvailableMb());
+    const byCgroupsMb = (readMemoryUse(tree.version, workloadCgroups(tree).memory)?.held ?? NaN) / MiB;
+    return Math.max(byHostMb, byCgroupsMb) / microvms;
+  };
   const startMs = performance.now();
   const boxes = await pLimit(2 * availableParallelism()).map(Array.from({ length: microvms }), create);
   const perSecond = microvms / ((performance.now() - startMs) / 1000);

@@ -21,6 +21,8 @@ static const char *const SETTINGS[][2] = {
     {"/proc/sys/vm/stat_interval", "10"},
     {"/proc/sys/kernel/pid_max", "4194304"},
     {"/proc/sys/kernel/threads-max", "4194304"},
+    // With one of these, a user namespace could mount the workload's cgroup and lift its limits.
+    {"/proc/sys/user/max_cgroup_namespaces", "0"},
     {"/proc/sys/kernel/hostname", "sandbox"},
     // Free memory goes back to the host in pieces of 128 KiB and more.
     {"/sys/module/page_reporting/parameters/page_reporting_order", "5"},
