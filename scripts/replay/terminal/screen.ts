@@ -32,8 +32,11 @@ const BATCH_CHARACTERS = 65_536;
 const UNSAFE = /(?![\u200c\u200d])[\p{Control}\p{Format}\u2028\u2029]/gu;
 const ZERO_WIDTH = /[\p{Nonspacing_Mark}\p{Enclosing_Mark}\u200c\u200d]/u;
 const EMOJI_SELECTOR = 0xfe0f;
+/** Most text is this, and needs no look at each character. */
+const PRINTABLE_ASCII = /^[ -~]*$/;
 
 export function visible(text: string): string {
+  if (PRINTABLE_ASCII.test(text)) return text;
   return text.replace(UNSAFE, (character) => {
     const code = character.codePointAt(0) as number;
     return code < 0x100 ? `\\x${code.toString(16).padStart(2, '0')}` : `\\u{${code.toString(16)}}`;
@@ -49,12 +52,16 @@ function columnsOf(character: string): number {
 
 export function widthOf(line: Line): number {
   let width = 0;
-  for (const { text } of line) for (const character of visible(text)) width += columnsOf(character);
+  for (const { text } of line) {
+    if (PRINTABLE_ASCII.test(text)) width += text.length;
+    else for (const character of visible(text)) width += columnsOf(character);
+  }
   return width;
 }
 
 /** Breaks a line into rows of at most `columns`. A terminal must never do that for us: it would leave no margin. */
 export function wrap(line: Line, columns: number): Line[] {
+  if (widthOf(line) <= columns) return [line];
   const rows: Span[][] = [[]];
   let used = 0;
   for (const { text, style } of line) {
@@ -76,6 +83,7 @@ export function wrap(line: Line, columns: number): Line[] {
 
 /** Like `wrap`, but between words where it can. */
 export function wrapWords(line: Line, columns: number): Line[] {
+  if (widthOf(line) <= columns) return [line];
   const rows: Line[] = [];
   let row: Line = [];
   for (const { text, style } of line) {
