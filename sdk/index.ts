@@ -15,6 +15,9 @@ export type {
   HistoryCall,
   InputResult,
 } from './client/calls.js';
+export type { Branch, BranchOptions } from './client/branch.js';
+export type { StepDifference } from './client/branch-compare.js';
+export type { HistorySource } from './client/branch-origin.js';
 export type { Client } from './client/client.js';
 export type { Files } from './client/files.js';
 export type { BuildOptions, BuildProgress, BuildResult, BuildStep } from './client/image-builder.js';
@@ -24,9 +27,11 @@ export type { Sandbox } from './client/sandbox.js';
 export type * from './client/types.js';
 export type { Action, SignalName } from '../actors/protocol/actions.js';
 export type { Blame, ErrorCode, ErrorData } from '../actors/protocol/errors.js';
-export type { Parentage } from '../actors/protocol/events.js';
+export type { Origin, Parentage } from '../actors/protocol/events.js';
 export type {
   CollectionReport,
+  FileChange,
+  ImageChanges,
   ImageInfo,
   ImageSettings,
   RegistryCredentials,

@@ -1,4 +1,4 @@
-import type { ImageInfo, RegistryCredentials } from '../protocol/images.js';
+import type { ImageChanges, ImageInfo, RegistryCredentials } from '../protocol/images.js';
 import type { ResolvedImage } from '../protocol/options.js';
 
 export interface ImagePage {
@@ -27,6 +27,8 @@ export interface Images {
   fetch(reference: string, name: string, credentials: RegistryCredentials | null): Promise<ImageInfo>;
   /** Reads the layers ahead of their use on this node, and says how many bytes that was. */
   prefetch(layers: readonly string[]): Promise<number>;
+  /** How the files of two stacks of layers differ. It takes as long as it needs. Absent where layers hold no files. */
+  changes?(from: readonly string[], to: readonly string[]): Promise<ImageChanges>;
 
   /** Whatever this process adds, saves or keeps while `work` runs stays held until `work` has settled. */
   holding<T>(work: () => Promise<T>): Promise<T>;

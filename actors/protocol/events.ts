@@ -34,6 +34,15 @@ export interface Parentage {
   readonly sequence: number;
 }
 
+/** The history that a branch begins with. */
+export interface Origin {
+  readonly name: string;
+  readonly id: string;
+  readonly attempt: number;
+  /** Its steps up to this number are run again. */
+  readonly step: number;
+}
+
 export interface Created {
   readonly type: 'created';
   readonly name: string;
@@ -48,6 +57,7 @@ export interface Created {
   readonly labels: Labels;
   readonly secretNames: readonly string[];
   readonly parent?: Parentage | null;
+  readonly origin?: Origin | null;
 }
 
 /** Another worker took over. The token before this one is refused from now on. */

@@ -5,6 +5,7 @@ import { failure } from './errors.js';
 import * as field from './fields.js';
 import { LIMITS } from './limits.js';
 import type { ResolvedImage, SandboxOptions } from './options.js';
+import type { FileEntry } from './results.js';
 
 /** A name that Rollbox makes from content. It can never point at anything else. */
 export function contentName({ layers, env, user, workdir }: ResolvedImage): string {
@@ -63,6 +64,14 @@ export const imageSettings = z.strictObject({
 });
 export type ImageSettings = z.infer<typeof imageSettings>;
 
+/** A `ResolvedImage`, as a caller read it from a history. */
+export const imageContent = z.strictObject({
+  layers: z.array(z.string().regex(/^sha256:[0-9a-f]{64}$/, 'must be a digest')).max(LIMITS.layers),
+  env: field.env,
+  user: field.systemText(256),
+  workdir: field.path,
+});
+
 export const registryCredentials = z.strictObject({
   username: field.systemText(1024).min(1),
   password: field.systemText(16_384),
@@ -76,6 +85,25 @@ export interface ImageInfo extends ResolvedImage {
   /** Of its layers in the store, shared ones included. */
   readonly sizeBytes: number;
   readonly savedAtMs: number;
+}
+
+export interface FileChange {
+  /** Absolute. Bytes that are not UTF-8 become U+FFFD. */
+  readonly path: string;
+  readonly change: 'added' | 'changed' | 'removed';
+  /** What it is now, or was when it was removed. */
+  readonly type: FileEntry['type'];
+  /** 0 for all but files. */
+  readonly sizeBytes: number;
+  /** What changed. A link's target is its content. Times and extended attributes are not compared. */
+  readonly aspects: readonly ('type' | 'content' | 'mode' | 'owner')[];
+}
+
+export interface ImageChanges {
+  /** Each folder comes before what is in it, and names are in the order of their bytes. */
+  readonly changes: readonly FileChange[];
+  /** There are more than are listed. */
+  readonly truncated: boolean;
 }
 
 /** What a collection took or, in a dry run, would take. */

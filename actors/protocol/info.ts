@@ -1,5 +1,5 @@
 import type { ErrorData } from './errors.js';
-import type { EndReason, Parentage, Reclaimable } from './events.js';
+import type { EndReason, Origin, Parentage, Reclaimable } from './events.js';
 import type { Labels } from './fields.js';
 import type { Accelerator, BackendKind, Priority } from './options.js';
 
@@ -34,6 +34,8 @@ export interface SandboxInfo {
   readonly annotations: Readonly<Record<string, unknown>>;
   /** Set for the child of a fork. */
   readonly parent?: Parentage | null;
+  /** Set for a branch. */
+  readonly origin?: Origin | null;
   readonly stepCount: number;
   readonly createdAtMs: number;
   readonly endedAtMs: number | null;

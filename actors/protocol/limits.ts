@@ -28,6 +28,8 @@ export const LIMITS = {
   prefetchNames: 10_000,
   /** Imports, prefetches and collections under way on one node. */
   imageJobs: 10_000,
+  /** Files that one comparison of images lists. */
+  changes: 100_000,
   /** Children of one fork. */
   children: 256,
   /** All the annotations of one sandbox, encoded. */

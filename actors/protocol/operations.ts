@@ -6,15 +6,17 @@ import type { ErrorData } from './errors.js';
 import type { Entry, SandboxEvent } from './events.js';
 import * as field from './fields.js';
 import {
+  imageContent,
   imageName,
   imageSettings,
   registryCredentials,
   type CollectionReport,
+  type ImageChanges,
   type ImageInfo,
 } from './images.js';
 import { SANDBOX_STATUSES, type NodeInfo, type NodeUsage, type SandboxInfo } from './info.js';
 import { LIMITS } from './limits.js';
-import { ifExists, sandboxOptions } from './options.js';
+import { ifExists, origin, sandboxOptions } from './options.js';
 import type { OutputPieces, StepEnd } from './results.js';
 import {
   jobQuery,
@@ -56,6 +58,8 @@ export const REQUESTS = {
     options: sandboxOptions.nullish(),
     labels: field.labels.nullish(),
     secrets: field.secrets.nullish(),
+    /** Makes it a branch. On resuming, this is compared in place of the options. */
+    origin: origin.nullish(),
     /**
      * Makes taking over a name conditional, so that a request which was delayed cannot fence a later worker. Send ''
      * at first, and then the `seen` of a 'pending' reply.
@@ -148,6 +152,10 @@ export const REQUESTS = {
     settings: imageSettings.nullish(),
     above: name.nullish(),
   }),
+  /** Gives recorded content its id again, if all its layers are in the store. */
+  'image-restore': z.strictObject({ image: imageContent }),
+  /** `after` is the `next` of the page before, which had the same `requestId`. */
+  'image-changes': z.strictObject({ from: name, to: name, after: count.nullish(), ...job }),
   'image-import': z.strictObject({
     reference: field.systemText(LIMITS.nameChars).min(1),
     name: imageName.nullish(),
@@ -244,6 +252,8 @@ export interface Replies extends CallReplies {
   };
   'image-remove': { readonly removed: boolean };
   'image-define': { readonly image: ImageInfo };
+  'image-restore': { readonly image: ImageInfo };
+  'image-changes': JobProgress<ImageChanges & { readonly next: number | null }>;
   'image-import': JobProgress<ImageInfo>;
   'image-prefetch': JobProgress<{ readonly readBytes: number }>;
   'image-gc': JobProgress<CollectionReport>;

@@ -31,6 +31,13 @@ export const sandboxOptions = z.strictObject({
 });
 export type SandboxOptions = z.infer<typeof sandboxOptions>;
 
+export const origin = z.strictObject({
+  name: field.name,
+  id: field.id,
+  attempt: field.count.min(1),
+  step: field.count,
+});
+
 export const ifExists = z.enum(['resume', 'fail', 'restart']);
 export type IfExists = z.infer<typeof ifExists>;
 

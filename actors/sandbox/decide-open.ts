@@ -51,7 +51,17 @@ function decideUnconditionally(state: SandboxState | null, request: Request<'ope
     );
   }
 
-  const changed = changedOptions(state, request.options ?? {});
+  const { origin, stepCount } = state.info;
+  if (origin && !request.origin && stepCount <= origin.step) {
+    throw failure(
+      'invalid',
+      `${JSON.stringify(name)} is a branch that has not been made whole. Call branch() for it again.`,
+    );
+  }
+
+  const changed = request.origin
+    ? differences({ origin }, { origin: request.origin })
+    : changedOptions(state, request.options ?? {});
   if (changed.length > 0) {
     const advice = "Give the same options, or pass ifExists: 'restart' to begin again.";
     throw diverged(`the set-up of ${JSON.stringify(name)}`, changed, advice);
@@ -59,12 +69,13 @@ function decideUnconditionally(state: SandboxState | null, request: Request<'ope
   return { events: takeOver(state, request), create: false };
 }
 
-/** Nobody gave a child's options, so only those that are given now must fit. */
+/** Nobody gave a child's or a branch's options, so only those that are given now must fit. */
 function changedOptions(state: SandboxState, options: SandboxOptions): Difference[] {
   const given = ([name]: [string, unknown]): boolean => options[name as keyof SandboxOptions] != null;
-  const recorded = state.info.parent
-    ? Object.fromEntries(Object.entries(state.options).filter(given))
-    : state.options;
+  const recorded =
+    state.info.parent || state.info.origin
+      ? Object.fromEntries(Object.entries(state.options).filter(given))
+      : state.options;
   return differences(recorded, options);
 }
 

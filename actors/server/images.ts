@@ -12,7 +12,9 @@ import {
   type ImageInfo,
 } from '../protocol/images.js';
 import { check } from '../protocol/check.js';
+import { encode } from '../protocol/codec.js';
 import { env as variables } from '../protocol/fields.js';
+import { LIMITS } from '../protocol/limits.js';
 import type { Request } from '../protocol/operations.js';
 import type { ResolvedImage, SandboxOptions } from '../protocol/options.js';
 import { keptImage } from '../runtime/kept-image.js';
@@ -77,6 +79,35 @@ const define: Handler<'image-define'> = ({ context: { images } }, _project, requ
     return { image };
   });
 
+const restore: Handler<'image-restore'> = ({ context: { images } }, _project, { image: content }) =>
+  images.holding(async () => {
+    if (!(await images.keep(content.layers, [])))
+      throw failure('not-found', 'A layer of that image is not in the store.');
+    const image = await images.save(contentName(content), content);
+    await images.lend(image);
+    return { image };
+  });
+
+const changes: Handler<'image-changes'> = async ({ context: { images }, jobs }, project, request) => {
+  const layersOf = async (name: string): Promise<readonly string[]> =>
+    (await keptImage(images, () => required(images, name))).layers;
+  const key = `changes ${project} ${request.requestId}`;
+  const progress = await jobs.follow(key, request.waitMs ?? DEFAULT_WAIT_MS, () =>
+    images.holding(async () => {
+      if (!images.changes) throw failure('unsupported', 'This node cannot compare images.');
+      return images.changes(await layersOf(request.from), await layersOf(request.to));
+    }),
+  );
+  if (progress.status !== 'done') return progress;
+  const { changes: all, truncated } = progress.result;
+  const first = request.after ?? 0;
+  let end = first;
+  for (let sizeBytes = 0; end < all.length && sizeBytes < LIMITS.chunkBytes; end++)
+    sizeBytes += encode(all[end]).length;
+  const next = end < all.length ? end : null;
+  return { status: 'done', result: { changes: all.slice(first, end), truncated, next } };
+};
+
 const importImage: Handler<'image-import'> = async ({ context, jobs }, project, request) => {
   const { reference, name, credentials, requestId, waitMs } = request;
   if (!context.images.mayFetch(reference)) {
@@ -116,6 +147,8 @@ export const IMAGE_HANDLERS = {
   'image-list': list,
   'image-remove': remove,
   'image-define': define,
+  'image-restore': restore,
+  'image-changes': changes,
   'image-import': importImage,
   'image-prefetch': prefetch,
   'image-gc': gc,

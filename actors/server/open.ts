@@ -73,6 +73,7 @@ export const open: Handler<'open'> = async (parts, project, request) => {
         options: request.options ?? {},
         labels: request.labels ?? {},
         secretNames: Object.keys(request.secrets ?? {}),
+        ...(request.origin && { origin: request.origin }),
         head: target.copy.head,
       });
     }

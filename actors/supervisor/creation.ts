@@ -2,7 +2,7 @@
 import { z } from 'zod';
 import type { Parentage } from '../protocol/events.js';
 import * as field from '../protocol/fields.js';
-import { sandboxOptions, type SandboxSpec } from '../protocol/options.js';
+import { origin, sandboxOptions, type SandboxSpec } from '../protocol/options.js';
 
 export const creation = z.strictObject({
   project: field.id,
@@ -12,6 +12,7 @@ export const creation = z.strictObject({
   options: sandboxOptions,
   labels: field.labels,
   secretNames: z.array(z.string()),
+  origin: origin.optional(),
   /** The head of the name's journal when the creation was decided. If it has moved, the decision is void. */
   head: field.count,
   /** For the child of a fork. Only nodes send this, so its parts are taken as they come. */

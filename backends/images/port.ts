@@ -2,6 +2,7 @@
 import type { Images } from '../../actors/ports/images.js';
 import { failure } from '../../actors/protocol/errors.js';
 import { unlessMissing } from '../host/tools.js';
+import { changesBetween } from './changes/index.js';
 import { openSweeper } from './collect.js';
 import { enrol, type Member } from './enrolment.js';
 import { hold, holdingLayers, lend } from './holds.js';
@@ -41,6 +42,7 @@ export function openImages(options: ImagesOptions): Images {
       );
     },
     prefetch: (layers) => prefetchLayers({ store, home }, layers),
+    changes: (from, to) => changesBetween({ store, from, to }),
 
     holding: (work) => holdingLayers(store, work),
     async keep(layers, names) {

@@ -23,6 +23,7 @@ import { ANY_NODE } from '../../actors/protocol/subjects.js';
 import { abandonable } from './abort.js';
 import { ArchiveCalls, type IndexOptions } from './archive.js';
 import { onlySignal, takeSignal, withOptions } from './arguments.js';
+import { branch, type Branch, type BranchOptions } from './branch.js';
 import { Channel } from './channel.js';
 import { Calls, type BatchOptions, type BatchResult, type CallOptions, type CallResult } from './calls.js';
 import type { Transfers } from './files.js';
@@ -103,6 +104,11 @@ export class Client {
   /** Creates a sandbox, or takes over the one of that name: its earlier worker is fenced off. */
   async sandbox(options?: OpenOptions): Promise<Sandbox> {
     return new Sandbox(this.#link, this.#transfers, await this.#opener.open(options));
+  }
+
+  /** A new rollout that begins with recorded steps of `name`, run again. The original is only read. */
+  branch(name: string, options?: BranchOptions): Promise<Branch> {
+    return branch({ link: this.#link, transfers: this.#transfers, cluster: this }, name, options);
   }
 
   /** A handle on a sandbox as it is now: no fast-forward, and no fencing. */

@@ -5,6 +5,8 @@ import { errorFrom, failure } from '../../actors/protocol/errors.js';
 import * as field from '../../actors/protocol/fields.js';
 import type {
   CollectionReport,
+  FileChange,
+  ImageChanges,
   ImageInfo,
   ImageSettings,
   RegistryCredentials,
@@ -65,7 +67,7 @@ export interface CollectOptions extends WaitOptions {
   readonly forget?: readonly string[] | null;
 }
 
-type JobOperation = 'image-import' | 'image-prefetch' | 'image-gc';
+type JobOperation = 'image-changes' | 'image-import' | 'image-prefetch' | 'image-gc';
 type ResultOf<O extends JobOperation> = Extract<Replies[O], { status: 'done' }>['result'];
 
 /** A node that has not beaten for this long is not waited for, unless it is named. */
@@ -77,6 +79,7 @@ const importArguments = REQUESTS['image-import'].omit(OF_THE_POLL);
 const prefetchArguments = REQUESTS['image-prefetch']
   .omit(OF_THE_POLL)
   .extend({ nodes: z.array(field.id).min(1).nullish() });
+const changesArguments = REQUESTS['image-changes'].pick({ from: true, to: true });
 const collectOptions = REQUESTS['image-gc'].omit(OF_THE_POLL);
 
 export class Images {
@@ -121,6 +124,20 @@ export class Images {
   async define(options: DefineImageOptions): Promise<ImageInfo> {
     const [signal, rest] = takeSignal(options, 'images.define');
     return (await this.#ask('image-define', rest, signal)).image;
+  }
+
+  /** The files that differ between two images, such as two snapshots. Layers that they share are not walked. */
+  async changes(from: string, to: string, options?: WaitOptions): Promise<ImageChanges> {
+    const signal = onlySignal(options, 'images.changes');
+    const names = check(changesArguments, { from, to }, 'arguments of images.changes');
+    const requestId = this.#link.random.id();
+    const changes: FileChange[] = [];
+    for (let after = 0; ;) {
+      const page = await this.#follow('image-changes', { ...names, requestId, after }, signal);
+      changes.push(...page.changes);
+      if (page.next === null) return { changes, truncated: page.truncated };
+      after = page.next;
+    }
   }
 
   /** Has a node import from a registry that its settings allow. */
@@ -175,7 +192,7 @@ export class Images {
     const requestId = link.random.id();
     const route = { target: node ?? ANY_NODE };
     for (const poll = new Poll(link); ; await abandonable(poll.again(), signal)) {
-      const request = { ...fields, requestId, waitMs: poll.waitMs } as Request<O>;
+      const request = { requestId, ...fields, waitMs: poll.waitMs } as Request<O>;
       const asking = link.ask(operation, request, { route, pinned: node !== undefined, signal });
       const progress = (await abandonable(asking, signal)) as JobProgress<ResultOf<O>>;
       if (progress.status === 'done') return progress.result;
