@@ -1,7 +1,7 @@
 // `rollbox shell`.
 import { failure } from '../../actors/protocol/errors.js';
 import { LIMITS } from '../../actors/protocol/limits.js';
-import type { Terminal } from '../../sdk/index.js';
+import type { CommandResult, Sandbox, Terminal, TerminalOptions } from '../../sdk/index.js';
 import { signalExitCode } from './exit-codes.js';
 import { write } from './print.js';
 import { ENDING_SIGNALS, inTarget, type TargetFlags } from './target.js';
@@ -30,22 +30,25 @@ function connectKeyboard(terminal: Terminal): void {
   });
 }
 
+/** Joins our terminal to a new one in the sandbox, until its process ends. */
+export async function useTerminal(box: Sandbox, options: TerminalOptions): Promise<CommandResult> {
+  const env = { TERM: process.env.TERM ?? 'xterm', ...options.env };
+  const outputBytesMax = LIMITS.outputBytes;
+  const terminal = await box.terminal({ ...options, env, outputBytesMax, ...windowSize() });
+  process.stdin.setRawMode(true);
+  try {
+    connectKeyboard(terminal);
+    for await (const { data } of terminal.output()) await write(process.stdout, data);
+    return await terminal.wait();
+  } finally {
+    process.stdin.setRawMode(false).pause();
+  }
+}
+
 export async function shell(name: string | undefined, flags: TargetFlags): Promise<void> {
   if (!process.stdin.isTTY) {
     throw failure('invalid', 'A shell needs a terminal. To pipe a script in: rollbox exec -i NAME -- bash');
   }
   const { user, cwd, timeout: timeoutMs } = flags;
-  const env = { TERM: process.env.TERM ?? 'xterm', ...flags.env };
-  await inTarget(name, flags, async (box) => {
-    const outputBytesMax = LIMITS.outputBytes;
-    const terminal = await box.terminal({ user, cwd, env, timeoutMs, outputBytesMax, ...windowSize() });
-    process.stdin.setRawMode(true);
-    try {
-      connectKeyboard(terminal);
-      for await (const { data } of terminal.output()) await write(process.stdout, data);
-      return await terminal.wait();
-    } finally {
-      process.stdin.setRawMode(false).pause();
-    }
-  });
+  await inTarget(name, flags, (box) => useTerminal(box, { user, cwd, env: flags.env, timeoutMs }));
 }

@@ -1,11 +1,12 @@
 // `rollbox replay` and `rollbox diff`. Each action loads its code when it runs, so that help is quick.
 import { Option, type Command } from 'commander';
 import { pairs, whole } from '../cli/values.js';
+import { addRerunFlags, rerunIfAsked } from './rerun/flags.js';
 
 const FROM_HELP = 'read this exported file instead of the cluster';
 
 export function addReplayCommands(program: Command): void {
-  program
+  const replay = program
     .commandsGroup('Trajectories:')
     .command('replay')
     .summary('show why a rollout got its reward')
@@ -40,9 +41,15 @@ export function addReplayCommands(program: Command): void {
 Examples:
   rollbox replay --label job=run7 --label group=42
   rollbox replay run7/task42/sample3
-  rollbox replay run7/task42/sample3 --step 12`,
+  rollbox replay run7/task42/sample3 --step 12
+  rollbox replay run7/task42/sample3 --shell-at 12
+  rollbox replay run7/task42/sample3 --verify`,
     )
-    .action(async (name, options) => (await import('./terminal/replay.js')).replay(name, options));
+    .action(async (name, options) => {
+      if (!(await rerunIfAsked(name, options)))
+        await (await import('./terminal/replay.js')).replay(name, options);
+    });
+  addRerunFlags(replay);
 
   program
     .command('diff')

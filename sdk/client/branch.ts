@@ -5,7 +5,9 @@ import { failure, hasCode, type RollboxError } from '../../actors/protocol/error
 import type { Origin } from '../../actors/protocol/events.js';
 import * as field from '../../actors/protocol/fields.js';
 import type { SandboxInfo } from '../../actors/protocol/info.js';
+import type { Request } from '../../actors/protocol/operations.js';
 import { ifExists, sandboxOptions, type IfExists } from '../../actors/protocol/options.js';
+import { differences as changedFields, diverged } from '../../actors/sandbox/difference.js';
 import { abandonable } from './abort.js';
 import { checkFunction, takeSignal } from './arguments.js';
 import type { StepDifference } from './branch-compare.js';
@@ -98,7 +100,7 @@ interface Call extends z.infer<typeof settingsSchema> {
   readonly signal: AbortSignal | null;
 }
 
-function diverged(original: string, difference: StepDifference): RollboxError {
+function endedOtherwise(original: string, difference: StepDifference): RollboxError {
   const { step, field, recorded, now } = difference;
   const message = [
     `diverged: step ${step} of ${JSON.stringify(original)} ended otherwise when it was run again.`,
@@ -134,8 +136,23 @@ async function isWhole(link: Link, sandbox: SandboxInfo): Promise<boolean> {
   }
 }
 
+interface Preparation {
+  readonly moves: readonly Move[];
+  readonly notes: readonly string[];
+  readonly request: Pick<Request<'open'>, 'id' | 'options' | 'origin' | 'labels'>;
+}
+
+/** Of a whole branch. Its id keeps one that has just been deleted from being made anew, without its steps. */
+function resumption({ at, attempt, labels }: Call, { name, id, origin }: SandboxInfo): Preparation {
+  const now = { ...origin, step: at ?? origin?.step, attempt: attempt ?? origin?.attempt };
+  const changed = changedFields({ origin }, { origin: now });
+  if (changed.length === 0) return { moves: [], notes: [], request: { id, labels } };
+  const advice = "Give the same options, or pass ifExists: 'restart' to begin again.";
+  throw diverged(`the set-up of ${JSON.stringify(name)}`, changed, advice);
+}
+
 /** All that can refuse a history, before anything is made. `earlier` keeps a resumed branch to the same steps. */
-async function prepare(call: Call, earlier: Origin | null) {
+async function prepare(call: Call, earlier: Origin | null): Promise<Preparation> {
   const { link, original, source, signal } = call;
   const trajectory = await source.trajectory(original, { attempt: call.attempt ?? earlier?.attempt });
   const { sandbox } = trajectory;
@@ -157,7 +174,7 @@ async function prepare(call: Call, earlier: Origin | null) {
   return { moves, notes, request: { options, origin, labels } };
 }
 
-async function open(call: Call, request: object): Promise<Opening> {
+async function open(call: Call, request: Preparation['request']): Promise<Opening> {
   const { link, ifExists, secrets = null } = call;
   const name = call.name ?? `sandbox-${link.random.id()}`;
   const token = link.random.id();
@@ -188,7 +205,7 @@ async function rerun(
   });
   const differences: StepDifference[] = [];
   for await (const difference of run.differences(moves)) {
-    if (call.ifDifferent !== 'continue') throw diverged(call.original, difference);
+    if (call.ifDifferent !== 'continue') throw endedOtherwise(call.original, difference);
     differences.push(difference);
   }
   return differences;
@@ -201,17 +218,8 @@ async function make(
 ): Promise<Branch> {
   const earlier = await earlierBranch(call);
   const known = earlier?.origin?.name === call.original ? earlier.origin : null;
-  const { moves, notes, request } =
-    earlier && known && (await isWhole(link, earlier))
-      ? {
-          moves: [],
-          notes: [],
-          request: {
-            origin: { ...known, step: call.at ?? known.step, attempt: call.attempt ?? known.attempt },
-            labels: call.labels,
-          },
-        }
-      : await prepare(call, known);
+  const whole = earlier && known && (await isWhole(link, earlier));
+  const { moves, notes, request } = whole ? resumption(call, earlier) : await prepare(call, known);
   const opening = await open(call, request);
   const box = new Sandbox(link, transfers, opening);
   const channel = new Channel(link, opening.sandbox, opening.token);
@@ -227,7 +235,7 @@ async function make(
       options,
     )) as Report;
     const [first] = report.differences;
-    if (first && call.ifDifferent !== 'continue') throw diverged(call.original, first);
+    if (first && call.ifDifferent !== 'continue') throw endedOtherwise(call.original, first);
     return new Branch(link, transfers, opening, report);
   } catch (error) {
     // A named one is otherwise left for the next worker. If stopping fails, the idle time-out ends it.
