@@ -64,7 +64,7 @@ class Interruption {
     for (const signal of ENDING_SIGNALS) {
       process.on(signal, () => {
         if (this.received && signal === 'SIGINT') {
-          say(`Sandbox ${name} may be left. "rollbox rm ${name}" removes it.`);
+          say(`Sandbox ${name} may be left. "rollbox stop ${name}" ends it.`);
           process.exit(signalExitCode(signal));
         }
         this.received = signal;
