@@ -236,7 +236,7 @@ export class SandboxActor implements Listener {
       id: this.id,
       incarnation: INCARNATION,
       spec,
-      forked: !!info.parent,
+      forked: !!(info.parent ?? info.origin),
       onGone: this.lose.bind(this),
     };
   }

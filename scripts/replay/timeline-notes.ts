@@ -17,8 +17,9 @@ export interface NoteRow {
 
 type Words = readonly [label: string, text: string, tone: Tone];
 
-function creation({ parent, caller, node, attempt }: Created): Words {
+function creation({ parent, origin, caller, node, attempt }: Created): Words {
   const place = `on ${node} by ${caller}${attempt > 1 ? `, as attempt ${attempt}` : ''}`;
+  if (origin) return ['branched', `from step ${origin.step} of ${origin.name}, ${place}`, 'plain'];
   return parent
     ? ['forked', `from step ${parent.step} of ${parent.name}, ${place}`, 'plain']
     : ['created', place, 'plain'];

@@ -5,7 +5,7 @@ import { Redactor } from '../../../actors/runtime/redactor.js';
 import type { Source } from '../source.js';
 
 /** A shorter value could be one of the words that the format itself uses. */
-const SECRET_CHARS_MIN = 8;
+export const SECRET_CHARS_MIN = 8;
 
 export interface Exported {
   readonly trajectory: Trajectory;

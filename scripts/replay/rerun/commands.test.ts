@@ -66,6 +66,10 @@ t.test('--exact compares output, and secrets come from the environment', async (
   t.match(loose, { code: 0, stdout: /^Same: 2 steps/ });
   t.match(exact, { code: 1, stdout: /^Step 2 of 2 differs.*other stdout.*part in line 2/s });
   t.notMatch(exact.stdout, '\x1b');
+
+  await node.succeed(['export', 'noisy', '--out', 'noisy.sqlite'], { env });
+  const masked = await replay('noisy', '--verify --secret TOKEN --from noisy.sqlite', env);
+  t.match(masked, { code: 2, stderr: /masked a secret in step 1/ });
 });
 
 t.test('a platform error is no flaky task, and Ctrl-C leaves nothing', async (t) => {

@@ -11,6 +11,7 @@ import { clusterSource } from '../cluster-source.js';
 import { withSource, type SourceFlags } from '../open-source.js';
 import type { Source } from '../source.js';
 import { Timeline } from '../timeline.js';
+import { requireUnmasked } from './masked.js';
 
 const PROGRESS_EVERY_MS = 5000;
 
@@ -98,6 +99,8 @@ async function inScratch(
       }
       return options.beforeStep?.(step, box);
     };
+    if (!source.client)
+      requireUnmasked(original, Object.values(given.secrets ?? {}), options.at ?? steps.length);
     const clocks = { idleTimeoutMs: DEFAULTS.idleTimeoutMs, lifetimeMs: DEFAULTS.lifetimeMs };
     const own = { name, attempt: sandbox.attempt, source, signal, beforeStep };
     interruption.heed(false);
