@@ -49,7 +49,7 @@ export default typescript.config(
     },
   },
   {
-    files: ['**/*.ts'],
+    files: ['**/*.{ts,tsx}'],
     ignores: tests,
     languageOptions: { parserOptions: { projectService: true } },
     rules: {
@@ -59,6 +59,15 @@ export default typescript.config(
     },
   },
   ...Object.keys(mayImport).map(importRule),
+  {
+    files: ['scripts/ui/page/**'],
+    rules: {
+      'no-restricted-syntax': [
+        'error',
+        { selector: '[name=/^(dangerouslySetInnerHTML|innerHTML|outerHTML)$/]', message: 'Text stays text.' },
+      ],
+    },
+  },
   {
     files: ['actors/**'],
     ignores: tests,

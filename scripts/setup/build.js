@@ -3,6 +3,7 @@ import { existsSync, mkdirSync, readFileSync, readdirSync, renameSync, rmSync, w
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { build } from 'esbuild';
+import { PAGE_FOLDER, bundlePage } from './bundle.js';
 
 const root = fileURLToPath(new URL('../..', import.meta.url));
 const dist = join(root, 'dist');
@@ -12,10 +13,10 @@ const filesUnder = (folder) =>
 const isSource = (file) =>
   file.endsWith('.js') ? existsSync(file.replace(/js$/, 'd.ts')) : /(?<!\.d)\.ts$/.test(file);
 
-const { outputFiles } = await build({
+const compiling = build({
   entryPoints: ['actors', 'journal', 'backends', 'sdk', 'sim', 'scripts']
     .flatMap((folder) => filesUnder(join(root, folder)))
-    .filter(isSource),
+    .filter((file) => isSource(file) && !file.startsWith(join(root, PAGE_FOLDER, '/'))),
   outdir: dist,
   outbase: root,
   platform: 'node',
@@ -23,6 +24,8 @@ const { outputFiles } = await build({
   target: 'node20',
   write: false,
 });
+const [compiled, page] = await Promise.all([compiling, bundlePage(root)]);
+const outputFiles = [...compiled.outputFiles, ...page];
 
 // A node may be running from dist/, so each file is replaced whole, and only if it changed.
 for (const { path, text } of outputFiles) {

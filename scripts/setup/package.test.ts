@@ -54,19 +54,23 @@ await t.test('the package works outside the checkout', async (t) => {
   const installed = await install(node.folder);
   const shipped = filesUnder(installed);
   t.same(
-    shipped.filter((file) => /\.test\.|(^|\/)testing\/|(?<!\.d)\.ts$/.test(file)),
+    shipped.filter((file) => /\.test\.|(^|\/)testing\/|(?<!\.d)\.tsx?$/.test(file)),
     [],
     'it has no tests or sources',
   );
 
   const assets = ['backends', 'sdk', 'sim', 'scripts']
     .flatMap((folder) => filesUnder(join(CHECKOUT, folder)).map((file) => join(folder, file)))
-    .filter((file) => !/\.ts$|\/testing\/|^scripts\/setup\/|\/\./.test(file));
+    .filter((file) => !/\.ts$|\/testing\/|^scripts\/(setup|ui\/page)\/|\/\./.test(file));
   t.same(
     assets.filter((file) => !shipped.includes(file)),
     [],
     'it has every file that is read at run time',
   );
+
+  const page = join(installed, 'dist/scripts/ui/assets');
+  t.same(filesUnder(page).sort(), ['icon.svg', 'index.html', 'licenses.txt', 'main.css', 'main.js']);
+  t.match(readFileSync(join(page, 'licenses.txt'), 'utf8'), /^preact [\d.]+\n\n.*MIT/m);
 
   const bare = new Set(
     shipped

@@ -45,11 +45,13 @@ const IMAGE_PACKAGES: Packages = {
 };
 const SHARED_STORE_PACKAGES: Packages = { rclone: 'rclone', fuse3: 'fusermount3' };
 const BASELINE_PACKAGES: Packages = { curl: 'curl', e2fsprogs: 'mkfs.ext4' };
+const BROWSER_PACKAGES: Packages = { chromium: 'chromium' };
 export const TEST_PACKAGES: Packages = {
   ...FULL_VM_PACKAGES,
   ...BASELINE_PACKAGES,
   ...SHARED_STORE_PACKAGES,
   ...IMAGE_PACKAGES,
+  ...BROWSER_PACKAGES,
   nftables: 'nft',
   iproute2: 'ip',
   procps: 'ps',
@@ -64,6 +66,7 @@ export const BENCH_PACKAGES: Packages = {
   ...SHARED_STORE_PACKAGES,
   ...IMAGE_PACKAGES,
   ...BASELINE_PACKAGES,
+  ...BROWSER_PACKAGES,
 };
 
 /** Debian's packages would each start a server that is open to every host, now and at each boot. */

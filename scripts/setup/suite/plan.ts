@@ -14,6 +14,11 @@ const CHECKS: readonly Job[] = [
   { kind: 'check', name: 'eslint', args: ['node_modules/eslint/bin/eslint.js', '--max-warnings=0', '.'] },
   { kind: 'check', name: 'prettier', args: ['node_modules/prettier/bin/prettier.cjs', '--check', '.'] },
   { kind: 'check', name: 'tsc', args: ['node_modules/typescript/bin/tsc', '--noEmit'] },
+  {
+    kind: 'check',
+    name: 'tsc-page',
+    args: ['node_modules/typescript/bin/tsc', '--project', 'scripts/ui/page'],
+  },
 ];
 
 const LONG_FLAG = '--long';

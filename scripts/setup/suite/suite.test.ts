@@ -106,7 +106,7 @@ await t.test('paths choose files and leave the checks out', async (t) => {
   const root = checkout(t, { 'a/x': '', 'a/y': '', 'ab/z': '' });
   const names = (paths: string[], cwd = root): string[] =>
     planSuite(root, paths, cwd).map(({ name }) => name);
-  t.same(names([]), ['eslint', 'prettier', 'tsc', 'a/x.test.ts', 'a/y.test.ts', 'ab/z.test.ts']);
+  t.same(names([]), ['eslint', 'prettier', 'tsc', 'tsc-page', 'a/x.test.ts', 'a/y.test.ts', 'ab/z.test.ts']);
   t.same(names(['a/', 'dist/a/x.test.js']), ['a/x.test.ts', 'a/y.test.ts']);
   t.same(names(['z.test.ts'], join(root, 'ab')), ['ab/z.test.ts']);
   t.throws(() => names(['a', 'typo']), /No test file is at typo/);
@@ -115,7 +115,7 @@ await t.test('paths choose files and leave the checks out', async (t) => {
 await t.test('a long file runs when it is named, or with --long', async (t) => {
   const root = checkout(t, { 'a/x': '', 'a/y.long': '' });
   const names = (...args: string[]): string[] => planSuite(root, args, root).map(({ name }) => name);
-  t.same(names(), ['eslint', 'prettier', 'tsc', 'a/x.test.ts']);
+  t.same(names(), ['eslint', 'prettier', 'tsc', 'tsc-page', 'a/x.test.ts']);
   t.same(names('a'), ['a/x.test.ts']);
   t.same(names('a', '--long'), ['a/x.test.ts', 'a/y.long.test.ts']);
   t.same(names('--long').slice(3), ['a/x.test.ts', 'a/y.long.test.ts']);
