@@ -4,6 +4,7 @@ import { Argument, Command, Option } from 'commander';
 import { LIMITS } from '../../actors/protocol/limits.js';
 import { addReplayCommands } from '../replay/replay-commands.js';
 import { addArchiveCommands } from '../replay/archive-commands.js';
+import { addUiCommand } from '../ui/flags.js';
 import { addImageCommands } from './image/group.js';
 import { addNodeFlags } from './node-flags.js';
 import { addSimCommand } from './sim.js';
@@ -240,6 +241,7 @@ Exit code: 0 on success; 1 if Rollbox or its machines failed; 2 for a wrong comm
   addSandboxCommands(program);
   addReplayCommands(program);
   addArchiveCommands(program);
+  addUiCommand(program);
   addImageCommands(program);
   addNodeCommands(program);
   addSimCommand(program);
