@@ -20,6 +20,16 @@ export const VIEWS = [
 ] as const;
 export type ViewPath = (typeof VIEWS)[number];
 
+/** A label as a query holds it: KEY=VALUE, with a backslash before each "=" or backslash of the key. */
+export function labelText(key: string, value: string): string {
+  return `${key.replace(/[\\=]/g, '\\$&')}=${value}`;
+}
+
+export function parseLabel(text: string): [key: string, value: string] | null {
+  const [, key, value = ''] = /^((?:\\.|[^\\=])+)=(.*)$/s.exec(text) ?? [];
+  return key ? [key.replace(/\\(.)/gs, '$1'), value] : null;
+}
+
 export interface About {
   readonly origin: string;
   /** False for an exported file. */
@@ -49,6 +59,8 @@ export interface StepView {
   readonly durationMs: number | null;
   readonly running: boolean;
   readonly end: { readonly text: string; readonly tone: Tone };
+  /** The last lines of a command that is still running. */
+  readonly writing: string | null;
   readonly error: string | null;
   readonly parts: readonly Part[];
   readonly children: readonly Child[];

@@ -50,7 +50,7 @@ export class NodeHistory {
     const atMs = Date.now();
     for (const { node, report, used } of answers) {
       const points = this.#nodes.get(node)?.points ?? [];
-      points.push([atMs, report.memoryAskedMb, Math.round(used.memoryMb * 10) / 10]);
+      points.push([atMs, report.memoryAskedMb, Math.round(used.memoryMb * 1024) / 1024]);
       this.#nodes.set(node, { report, points });
     }
     for (const [node, series] of this.#nodes) {

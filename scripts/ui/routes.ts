@@ -7,9 +7,10 @@ import { compare } from '../replay/compare.js';
 import type { Source } from '../replay/source.js';
 import { verdictOf } from '../replay/timeline-verdict.js';
 import type { StepRow, Timeline } from '../replay/timeline.js';
-import type { About, RolloutUpdate, RowView } from './api.js';
+import { parseLabel, type About, type RolloutUpdate, type RowView } from './api.js';
 import { forkTree } from './forks.js';
 import { jobDetail } from './groups.js';
+import type { LiveOutput } from './live-output.js';
 import type { NodeHistory } from './node-history.js';
 import { PNG_BYTES_MAX, pngSize } from './png.js';
 import { FULL, PREVIEW, beginningOf, payloadsOf, viewOf } from './step-view.js';
@@ -43,9 +44,9 @@ function count(query: Query, key: string): number | null {
 function labelsOf(query: Query): Labels {
   return Object.fromEntries(
     query.getAll('label').map((pair) => {
-      const at = pair.indexOf('=');
-      if (at < 1) throw failure('invalid', `Give a label as KEY=VALUE, as in job=run7, not "${pair}".`);
-      return [pair.slice(0, at), pair.slice(at + 1)];
+      const label = parseLabel(pair);
+      if (!label) throw failure('invalid', `Give a label as KEY=VALUE, as in job=run7, not "${pair}".`);
+      return label;
     }),
   );
 }
@@ -58,6 +59,7 @@ function listQuery(query: Query, ...keys: string[]): object {
 export function routesOf(
   source: Source,
   history: NodeHistory | null,
+  output: LiveOutput | null,
 ): Map<string, (query: Query) => unknown> {
   const timelines = new Timelines(source);
 
@@ -111,7 +113,9 @@ export function routesOf(
       rollout,
       step: async (query) => {
         const { timeline, step } = await stepOf(query);
-        return viewOf(step, query.has('full') ? FULL : PREVIEW, (of) => source.bytes(timeline.sandbox, of));
+        const { sandbox } = timeline;
+        const extent = query.has('full') ? FULL : PREVIEW;
+        return viewOf(step, extent, (of) => source.bytes(sandbox, of), output?.tailOf(sandbox, step));
       },
       image: async (query) => {
         const { payload, pieces } = await partOf(query);

@@ -9,6 +9,7 @@ import { RollboxError, failure, messageOf } from '../../actors/protocol/errors.j
 import type { Source } from '../replay/source.js';
 import { Access, Refusal } from './access.js';
 import { VIEWS } from './api.js';
+import { LiveOutput } from './live-output.js';
 import { NodeHistory } from './node-history.js';
 import { Download, routesOf } from './routes.js';
 
@@ -80,7 +81,8 @@ export async function serveUi(
   const ownName = everywhere ? hostname() : host;
   const access = new Access(token, [ownName, ...allowedHosts]);
   const history = source.client && new NodeHistory(source.client);
-  const routes = routesOf(source, history);
+  const output = source.client && new LiveOutput(source.client);
+  const routes = routesOf(source, history, output);
   let reads = 0;
 
   async function read(path: string, query: URLSearchParams, response: ServerResponse): Promise<void> {
@@ -133,6 +135,7 @@ export async function serveUi(
     signInUrl: `${url}/#key=${access.key}`,
     async close() {
       history?.stop();
+      output?.stop();
       const closed = once(server.close(), 'close');
       server.closeAllConnections();
       await closed;

@@ -131,8 +131,14 @@ function factsOf({ action, result, error, caller, atMs }: StepRow): [string, str
   ]);
 }
 
-/** Without `read`, blobs are left unread. */
-export async function viewOf(step: StepRow, extent: Extent, read: Reader | null): Promise<StepView> {
+/** Without `read`, blobs are left unread. `writing` is the end of a running command's output. */
+export async function viewOf(
+  step: StepRow,
+  extent: Extent,
+  read: Reader | null,
+  writing: Buffer | null = null,
+): Promise<StepView> {
+  const lines = writing && shorten(writing.toString(), extent);
   const { head, tail, cut } = shorten(step.title, extent);
   return {
     type: 'step',
@@ -143,6 +149,7 @@ export async function viewOf(step: StepRow, extent: Extent, read: Reader | null)
     durationMs: durationOf(step),
     running: step.outcome === null,
     end: endOf(step),
+    writing: lines && (lines.cut ? lines.tail : lines.head),
     error: step.error?.message ?? null,
     parts: await Promise.all(payloadsOf(step).map((named) => partOf(named, extent, read))),
     children: step.result?.kind === 'children' ? step.result.children : [],

@@ -1,10 +1,18 @@
 // All that a view shows is in its address, so every view is a link.
-import { useLayoutEffect, useState } from 'preact/hooks';
+import { useState } from 'preact/hooks';
 import type { ViewPath } from '../api.js';
+import { useListener } from './keys.js';
 
 export type Fields = Readonly<Record<string, string | number | readonly string[] | null | undefined>>;
 
 const MOVED = 'rollbox-moved';
+/** A link was followed, even if to where the page already is. */
+export const FOLLOWED = 'rollbox-followed';
+/** Browsers refuse to change the address as often as a held key asks, so `current` runs ahead of it. */
+const WRITE_MS = 120;
+
+let current = new URL(location.href);
+let writing: ReturnType<typeof setTimeout> | null = null;
 
 function withFields(query: URLSearchParams, fields: Fields): string {
   for (const [key, value] of Object.entries(fields)) {
@@ -23,19 +31,33 @@ export function linkTo(path: ViewPath | `/api/${string}`, fields: Fields = {}): 
 
 /** This view, with some fields changed. */
 export function linkHere(fields: Fields): string {
-  return location.pathname + withFields(new URLSearchParams(location.search), fields);
+  return current.pathname + withFields(new URLSearchParams(current.search), fields);
+}
+
+function moveTo(link: string): void {
+  current = new URL(link, location.href);
+  dispatchEvent(new Event(MOVED));
+}
+
+function writeAddress(): void {
+  if (current.search !== location.search) history.replaceState(null, '', current.pathname + current.search);
 }
 
 export function go(link: string): void {
+  writeAddress();
   history.pushState(null, '', link);
   scrollTo(0, 0);
-  dispatchEvent(new Event(MOVED));
+  moveTo(link);
+  dispatchEvent(new Event(FOLLOWED));
 }
 
 /** Changes the address without a new entry in the history. */
 export function amend(fields: Fields): void {
-  history.replaceState(null, '', linkHere(fields));
-  dispatchEvent(new Event(MOVED));
+  moveTo(linkHere(fields));
+  writing ??= setTimeout(() => {
+    writing = null;
+    writeAddress();
+  }, WRITE_MS);
 }
 
 function followLink(event: MouseEvent): void {
@@ -46,14 +68,11 @@ function followLink(event: MouseEvent): void {
   go(link.href);
 }
 
+addEventListener('click', followLink);
+addEventListener('popstate', () => moveTo(location.href));
+
 export function useAddress(): URL {
-  const [address, setAddress] = useState(() => new URL(location.href));
-  useLayoutEffect(() => {
-    const listening = new AbortController();
-    const update = (): void => setAddress(new URL(location.href));
-    for (const type of [MOVED, 'popstate']) addEventListener(type, update, { signal: listening.signal });
-    addEventListener('click', followLink, { signal: listening.signal });
-    return () => listening.abort();
-  }, []);
-  return address;
+  const [, setAddress] = useState(current);
+  useListener(MOVED, () => setAddress(current));
+  return current;
 }

@@ -1,25 +1,31 @@
 import { useLayoutEffect, useRef } from 'preact/hooks';
 
+/** Listens on the window for as long as the component lives, with the listener that it last gave. */
+export function useListener(type: string, listener: (event: Event) => void): void {
+  const latest = useRef(listener);
+  latest.current = listener;
+  useLayoutEffect(() => {
+    const hear = (event: Event): void => latest.current(event);
+    addEventListener(type, hear);
+    return () => removeEventListener(type, hear);
+  }, [type]);
+}
+
 /** Binds keys for the whole page. Typing in a field, and a focused control's own keys, are left alone. */
 export function useKeys(bindings: Readonly<Record<string, () => void>>): void {
-  const latest = useRef(bindings);
-  latest.current = bindings;
-  useLayoutEffect(() => {
-    function press(event: KeyboardEvent): void {
-      const target = event.target as HTMLElement;
-      if (event.ctrlKey || event.metaKey || event.altKey || target.closest('dialog')) return;
-      if (target.matches('input:not([type=checkbox]), select')) {
-        if (event.key === 'Escape') target.blur();
-        return;
-      }
-      if (event.key === 'Enter' && target.matches('a, button, summary, input')) return;
-      if (!Object.hasOwn(latest.current, event.key)) return;
-      event.preventDefault();
-      latest.current[event.key]?.();
+  useListener('keydown', (event) => {
+    const { key, ctrlKey, metaKey, altKey } = event as KeyboardEvent;
+    const target = event.target as HTMLElement;
+    if (ctrlKey || metaKey || altKey || target.closest('dialog')) return;
+    if (target.matches('input:not([type=checkbox]), select')) {
+      if (key === 'Escape') target.blur();
+      return;
     }
-    addEventListener('keydown', press);
-    return () => removeEventListener('keydown', press);
-  }, []);
+    if (key === 'Enter' && target.matches('a, button, input')) return;
+    if (!Object.hasOwn(bindings, key)) return;
+    event.preventDefault();
+    bindings[key]?.();
+  });
 }
 
 /** j and k move the focus between the links that are marked `data-row`. */

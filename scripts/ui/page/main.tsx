@@ -44,11 +44,7 @@ function Guarded({ view: Shown, query }: { view: View; query: URLSearchParams })
 function Frame({ about }: { about: About }): VNode {
   const { pathname, searchParams: query } = useAddress();
   const [view, tab] = VIEWS[pathname as ViewPath];
-  const subject = JSON.stringify([
-    pathname,
-    pathname === '/rollout' && query.get('name'),
-    query.get('attempt'),
-  ]);
+  const subject = JSON.stringify([pathname, pathname === '/rollout' && query.get('name')]);
   const main = useRef<HTMLElement>(null);
   const help = useRef<HTMLDialogElement>(null);
   useEffect(() => {

@@ -1,4 +1,5 @@
 // A rollout's rows, kept up to date by asking only for what has changed.
+import { useRef } from 'preact/hooks';
 import type { RolloutUpdate, RowView } from '../api.js';
 import { linkTo } from './address.js';
 import { ask, useLoaded, type Loaded } from './requests.js';
@@ -34,8 +35,14 @@ export async function loadRollout(
   }
 }
 
+/** Naming the attempt that is already shown loads nothing anew. */
 export function useRollout(name: string, attempt: string | null): Loaded<Rollout> {
-  return useLoaded<Rollout>(JSON.stringify([name, attempt]), (before, signal) =>
-    loadRollout(name, attempt, before, signal),
+  const asked = useRef({ attempt, loads: 0, shown: '' }).current;
+  if (attempt !== asked.attempt && attempt !== asked.shown) asked.loads++;
+  asked.attempt = attempt;
+  const loaded = useLoaded<Rollout>(`${asked.loads} ${name}`, (before, signal) =>
+    loadRollout(name, asked.attempt, before, signal),
   );
+  asked.shown = String(loaded.value?.sandbox.attempt);
+  return loaded;
 }

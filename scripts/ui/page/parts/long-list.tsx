@@ -2,6 +2,7 @@
 import { Virtualizer, observeWindowOffset, observeWindowRect, windowScroll } from '@tanstack/virtual-core';
 import type { ComponentChildren, VNode } from 'preact';
 import { useLayoutEffect, useMemo, useRef, useState } from 'preact/hooks';
+import { useListener } from '../keys.js';
 
 const ROW_GUESS_PX = 72;
 /** Keeps a chosen row clear of the bars that stick to the top. */
@@ -15,6 +16,8 @@ interface LongListProps {
   readonly jumps: number;
   /** Keeps the last row in view. */
   readonly following?: boolean;
+  /** The reader scrolled up while it did. */
+  readonly onLeaveEnd?: () => void;
   readonly onPoint: (index: number) => void;
   /** Rows are drawn again only when this changes. */
   readonly draw: (index: number) => ComponentChildren;
@@ -24,7 +27,16 @@ function Drawn({ draw, index }: Pick<LongListProps, 'draw'> & { index: number })
   return useMemo(() => <>{draw(index)}</>, [draw, index]);
 }
 
-export function LongList({ label, count, chosen, jumps, following, onPoint, draw }: LongListProps): VNode {
+export function LongList({
+  label,
+  count,
+  chosen,
+  jumps,
+  following,
+  onLeaveEnd,
+  onPoint,
+  draw,
+}: LongListProps): VNode {
   const list = useRef<HTMLDivElement>(null);
   const [, redraw] = useState({});
   const [topPx, setTopPx] = useState<number | null>(null);
@@ -76,6 +88,14 @@ export function LongList({ label, count, chosen, jumps, following, onPoint, draw
   useLayoutEffect(() => {
     if (following && placed) virtualizer.scrollToIndex(count - 1, { align: 'end' });
   }, [following, placed, count, following && heightPx]);
+
+  const scrolledPx = useRef(0);
+  useListener('scroll', () => {
+    const wentUp = scrollY < scrolledPx.current;
+    scrolledPx.current = scrollY;
+    if (!following || !wentUp) return;
+    if ((list.current?.getBoundingClientRect().bottom ?? 0) > innerHeight) onLeaveEnd?.();
+  });
 
   const items = virtualizer.getVirtualItems();
   return (

@@ -47,7 +47,7 @@ export function PickBar({ picks: { names } }: { picks: Picks }): VNode | null {
   return (
     <div class="pick-bar" role="status">
       <span>
-        <Text>{a}</Text> <span class="zero">against</span> {b ? <Text>{b}</Text> : 'one more: pick it'}
+        <Text>{a}</Text> <span class="zero">against</span> {b ? <Text>{b}</Text> : '… pick another'}
       </span>
       {b && (
         <a class="button primary" href={link}>

@@ -16,6 +16,8 @@ interface StepProps {
   readonly sandbox: SandboxInfo;
   readonly step: StepView;
   readonly open: boolean;
+  /** One line, unless it is open. */
+  readonly brief?: boolean;
   readonly onToggle: () => void;
 }
 
@@ -63,15 +65,16 @@ function PartView(props: { part: Part; where: Fields } & Pick<StepProps, 'open' 
   );
 }
 
-export function Step({ sandbox, step: listed, open, onToggle }: StepProps): VNode {
+export function Step({ sandbox, step: listed, open, brief, onToggle }: StepProps): VNode {
   const where = { name: sandbox.name, attempt: sandbox.attempt, step: listed.number };
-  const wanted = open || listed.parts.some(({ content }) => content.type === 'unread');
+  const lacking = listed.running || listed.parts.some(({ content }) => content.type === 'unread');
+  const wanted = open || (lacking && !brief);
   const link = linkTo('/api/step', { ...where, full: open ? 1 : null, running: listed.running ? 1 : null });
-  const { value, failure } = useReply<StepView>(wanted ? link : null, { once: true });
+  const { value, failure } = useReply<StepView>(wanted ? link : null, { once: !listed.running });
   const step = value ?? listed;
   const children = open ? step.children : step.children.slice(0, CHILDREN_SHOWN);
   return (
-    <div class={`step ${open ? 'open' : ''}`} data-step={step.number} data-kind={step.kind}>
+    <div class={`step ${open ? 'open' : brief ? 'brief' : ''}`} data-step={step.number} data-kind={step.kind}>
       <div class="step-head">
         <a
           class={`number ${step.end.tone}`}
@@ -104,6 +107,12 @@ export function Step({ sandbox, step: listed, open, onToggle }: StepProps): VNod
         {step.parts.map((part) => (
           <PartView key={part.name} part={part} where={where} open={open} onToggle={onToggle} />
         ))}
+        {step.writing !== null && (
+          <div class="part">
+            <span class="part-name">latest output</span>
+            <Terminal text={step.writing} />
+          </div>
+        )}
         {step.error && (
           <p class={`fault ${step.end.tone}`}>
             <Text>{step.error}</Text>

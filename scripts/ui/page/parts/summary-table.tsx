@@ -93,10 +93,10 @@ export function SummaryTable({ subject, rows, labelsOf, linkOf }: TableProps): V
                 <Badge tone={tone}>{text}</Badge>
               ))}
             </td>
-            <td class="numeric" data-label="Rollouts">
+            <td class="numeric" data-label="rollouts">
               {showCount(row.rollouts)}
             </td>
-            <td class="mean" data-label="Mean reward">
+            <td class="mean" data-label="mean reward">
               <span class="reward">{showReward(row.rewardMean)}</span>
               <Spread row={row} percent={percent} />
             </td>
@@ -105,7 +105,7 @@ export function SummaryTable({ subject, rows, labelsOf, linkOf }: TableProps): V
                 {count(row.value, row.blamed[blame], BLAME_TONES[blame], '/rollouts', { blame })}
               </td>
             ))}
-            <td class="numeric" data-label="Time-outs">
+            <td class="numeric" data-label="time-outs">
               {count(row.value, row.timedOut, 'plain', '/search', { outcome: 'timed-out' })}
             </td>
             <td class="numeric time wide-only">{showDate(row.lastAtMs)}</td>

@@ -2,7 +2,8 @@
 import type { VNode } from 'preact';
 import { useMemo, useState } from 'preact/hooks';
 import type { Tone } from '../../../replay/timeline-words.js';
-import { useKeys } from '../keys.js';
+import { FOLLOWED } from '../address.js';
+import { useKeys, useListener } from '../keys.js';
 
 const CELLS_MAX = 120;
 const GRAVITY: readonly Tone[] = ['plain', 'good', 'warning', 'bad', 'platform'];
@@ -46,6 +47,7 @@ export function useWalk(
       return after;
     });
   }
+  useListener(FOLLOWED, () => setJumps((count) => count + 1));
   useKeys({
     j: () => jump((chosen ?? -1) + 1),
     k: () => jump((chosen ?? 1) - 1),

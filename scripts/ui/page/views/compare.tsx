@@ -56,7 +56,7 @@ function Pairs({ a, b, alignment, query }: Comparison & { query: URLSearchParams
       pairs.map(({ difference }) => (!difference ? 'plain' : difference === 'outcome' ? 'bad' : 'warning')),
     [pairs],
   );
-  const asked = Number(query.get('row')) - 1;
+  const asked = query.has('row') ? Number(query.get('row')) - 1 : (partsAt ?? -1);
   const choose = (at: number): void => amend({ row: at + 1 });
   const walk = useWalk(tones, pairs[asked] ? asked : null, choose);
   const draw = useCallback(
@@ -70,6 +70,7 @@ function Pairs({ a, b, alignment, query }: Comparison & { query: URLSearchParams
               <Step
                 sandbox={sandbox}
                 step={step}
+                brief={!difference}
                 open={walk.opened.has(at)}
                 onToggle={() => walk.toggle(at)}
               />

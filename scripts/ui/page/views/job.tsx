@@ -2,7 +2,7 @@
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
 import type { JobSummary, Page, RolloutSummary } from '../../../../actors/protocol/rollouts.js';
-import type { JobDetail } from '../../api.js';
+import { labelText, type JobDetail } from '../../api.js';
 import { linkTo } from '../address.js';
 import { Await, Heading, Pager } from '../parts/basics.js';
 import { Choice } from '../parts/filters.js';
@@ -22,12 +22,14 @@ function Totals({ job, label }: { job: JobSummary; label: string }): VNode {
         <strong>{showCount(job.rollouts)}</strong>
       </a>
       <div class="card">
-        <span class="eyebrow">Mean reward of {showCount(job.rewarded)}</span>
+        <span class="eyebrow">
+          Mean reward{job.rewarded < job.rollouts && `, over ${showCount(job.rewarded)}`}
+        </span>
         <strong>{showReward(job.rewardMean)}</strong>
       </div>
       {BLAMES.map((blame) => (
         <a class="card" href={linkTo('/rollouts', { label, blame })} title={BLAME_MEANINGS[blame]}>
-          <span class="eyebrow">Errors of the {blame}</span>
+          <span class="eyebrow">{`${blame[0]?.toUpperCase()}${blame.slice(1)} errors`}</span>
           <strong class={job.blamed[blame] > 0 ? BLAME_TONES[blame] : 'zero'}>
             {showCount(job.blamed[blame])}
           </strong>
@@ -49,7 +51,7 @@ function Groups({
   const { groups, keys, complete } = detail;
   const by = detail.by ?? '';
   const [shown, setShown] = useState(GROUPS_AT_ONCE);
-  const labelsOf = (value: string): string[] => [label, `${by}=${value}`];
+  const labelsOf = (value: string): string[] => [label, labelText(by, value)];
   const linkOf = (value: string): string => linkTo('/rollouts', { label: labelsOf(value) });
   const percent = rewardScale(groups);
   const odd = groups.filter(({ flags }) => flags.length > 0).length;
@@ -68,7 +70,7 @@ function Groups({
           <Choice query={query} field="by" label="Group by" options={keys} value={by} />
         </div>
         {/* The table has the same links, for keys and screen readers. */}
-        <div class="bars" aria-hidden="true">
+        <div class="bars" aria-hidden="true" style={{ '--count': bars.length }}>
           {bars.map(({ value, rewardMean, flags }) => (
             <a
               tabIndex={-1}

@@ -4,7 +4,7 @@ import { useCallback, useContext, useMemo, useState } from 'preact/hooks';
 import { isLive, type SandboxInfo } from '../../../../actors/protocol/info.js';
 import { showSpan, showValue } from '../../../replay/timeline-words.js';
 import type { NoteRow } from '../../../replay/timeline.js';
-import type { StepView } from '../../api.js';
+import { labelText, type StepView } from '../../api.js';
 import { amend, linkHere, linkTo } from '../address.js';
 import { Await, Facts, Heading, Status, Text } from '../parts/basics.js';
 import { LongList } from '../parts/long-list.js';
@@ -46,7 +46,8 @@ function Timeline({ rollout, query }: { rollout: Rollout; query: URLSearchParams
   );
   const choose = (at: number): void => {
     setFollowing(false);
-    amend({ step: at + 1 });
+    // With the attempt, so that the link still means this step after a restart.
+    amend({ attempt: sandbox.attempt, step: at + 1 });
   };
   const walk = useWalk(tones, place === undefined ? null : Number(asked) - 1, choose);
   const draw = useCallback(
@@ -61,7 +62,7 @@ function Timeline({ rollout, query }: { rollout: Rollout; query: URLSearchParams
     [rows, walk.opened],
   );
   return (
-    <section class="card timeline" onWheel={({ deltaY }) => deltaY < 0 && setFollowing(false)}>
+    <section class="card timeline">
       <div class="toolbar">
         <h2>{counted(places.length, 'step')}</h2>
         <Strip walk={walk} mark="problem" />
@@ -82,6 +83,7 @@ function Timeline({ rollout, query }: { rollout: Rollout; query: URLSearchParams
         chosen={place ?? null}
         jumps={walk.jumps}
         following={following}
+        onLeaveEnd={() => setFollowing(false)}
         draw={draw}
         onPoint={(index) => rows[index]?.type === 'step' && choose(rows[index].number - 1)}
       />
@@ -112,7 +114,10 @@ function Details({ sandbox }: { sandbox: SandboxInfo }): VNode {
       <Facts facts={facts} />
       <div class="chips">
         {Object.entries(labels).map(([key, value]) => (
-          <a class="chip" href={linkTo('/rollouts', { label: [...new Set([...job, `${key}=${value}`])] })}>
+          <a
+            class="chip"
+            href={linkTo('/rollouts', { label: [...new Set([...job, labelText(key, value)])] })}
+          >
             <Text>{`${key}=${value}`}</Text>
           </a>
         ))}
@@ -178,7 +183,10 @@ export function RolloutView({ query }: { query: URLSearchParams }): VNode {
         {(rollout) => (
           <div class="rollout">
             <aside>
-              <VerdictCard verdict={rollout.verdict} linkOf={(step) => linkHere({ step })} />
+              <VerdictCard
+                verdict={rollout.verdict}
+                linkOf={(step) => linkHere({ attempt: rollout.sandbox.attempt, step })}
+              />
               <Details sandbox={rollout.sandbox} />
             </aside>
             <Timeline key={rollout.sandbox.id} rollout={rollout} query={query} />
