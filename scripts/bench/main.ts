@@ -19,6 +19,7 @@ import { reportTable, type Report } from './overcommit/figures.js';
 import { measurePause, type PauseSizes } from './overcommit/pause.js';
 import { measureRecovery } from './overcommit/recovery.js';
 import { measureSqueeze, type SqueezeSizes } from './overcommit/squeeze.js';
+import { measurePage } from './page.js';
 import type { Sizes } from './samples.js';
 import { measureSearch } from './search.js';
 import { measureSpeed } from './speed.js';
@@ -39,6 +40,7 @@ const PARTS = [
   'microvms',
   'vm-sharing',
   'vm-return',
+  'page',
 ] as const;
 type Part = (typeof PARTS)[number];
 
@@ -63,6 +65,7 @@ interface Options
   readonly steps: number;
   readonly cpuRuns: number;
   readonly trajectories: number;
+  readonly pageSteps: number;
 }
 
 function partsNamed(text: string, earlier: readonly Part[] = []): Part[] {
@@ -114,6 +117,8 @@ const { only = PARTS, json, ...sizes } = new Command('npm run bench --')
   .option('--vm-starts <count>', 'starts with a first command, one by one', whole(1, 1000), 11)
   .option('--vm-readers <count>', 'microVMs that read the same files, or that free memory', whole(1, 500), 20)
   .option('--vm-read <size>', 'what each reads or frees, as in 100MiB', memory, 100)
+  .optionsGroup('page:')
+  .option('--page-steps <count>', 'of the rollout that is scrolled', whole(1000, 100_000), 10_000)
   .parse()
   .opts<Options>();
 
@@ -148,6 +153,7 @@ async function reportOf(part: Exclude<Part, 'speed'>, node: TemporaryNode): Prom
   if (part === 'cpu') return measureCpuClasses(node, sizes.cpuRuns);
   if (part === 'pause') return measurePause(node, sizes);
   if (part === 'squeeze') return measureSqueeze(node, sizes);
+  if (part === 'page') return measurePage(node, sizes.pageSteps);
   if (part === 'search') return measureSearch(node, sizes.trajectories);
   if (part === 'cold') return withoutNode(node, () => measureFirstCommand(node, sizes));
   if (part === 'workspaces') return withoutNode(node, () => measureWorkspaces(node, sizes));
