@@ -45,7 +45,7 @@ const IMAGE_PACKAGES: Packages = {
 };
 const SHARED_STORE_PACKAGES: Packages = { rclone: 'rclone', fuse3: 'fusermount3' };
 const BASELINE_PACKAGES: Packages = { curl: 'curl', e2fsprogs: 'mkfs.ext4' };
-const BROWSER_PACKAGES: Packages = { chromium: 'chromium' };
+const BROWSER_PACKAGES: Packages = { chromium: 'chromium', iproute2: 'ip' };
 export const TEST_PACKAGES: Packages = {
   ...FULL_VM_PACKAGES,
   ...BASELINE_PACKAGES,

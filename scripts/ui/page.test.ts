@@ -1,3 +1,4 @@
+import './testing/own-network.js';
 import { request } from 'node:http';
 import { join } from 'node:path';
 import type { Locator } from 'playwright-core';
@@ -131,7 +132,7 @@ await t.test('keys alone lead from the jobs to the odd group and its verdict', a
 
   await keyboard.press('j');
   await chosen(1);
-  await page.waitForURL(/attempt=1&step=1$/);
+  await until('the address names the step', () => page.url().endsWith('attempt=1&step=1'));
   const red = step(1).locator('.part span', { hasText: 'red' });
   t.not(await styleOf(red, 'color'), await styleOf(step(1).locator('.part pre'), 'color'));
   await keyboard.press('Enter');
@@ -225,16 +226,22 @@ await t.test('a live rollout grows, with the output of a running command', async
   await open('/rollout', { name: 'first' });
   await see('.verdict', 'Not over yet');
   await page.getByRole('button', { name: 'Follow' }).click();
-  const [, running] = await Promise.all([
-    Promise.all(Array.from({ length: 12 }, () => box.exec('seq 5'))),
-    box.spawn('echo $((6 * 7)); exec sleep 600'),
-  ]);
+  await Promise.all(Array.from({ length: 12 }, () => box.exec('seq 5')));
+ const running = await box.spawn('echo $((6 * 7)); exec sleep 600');
   await see('.part', /latest output\s*42/);
   await inView(step(13));
   await running.kill();
   await client.annotate('first', { reward: 0.5 });
   await see('.verdict .reward', '0.50');
+  await see('.step', /^13.*SIGKILL/s);
   t.equal(await page.locator('.step .badge.live').count(), 0);
+
+  await keyboard.press('g');
+  await chosen(1);
+  await until('the address names the attempt', () => page.url().includes('attempt=1'));
+  await client.sandbox({ name: 'first', ifExists: 'restart' });
+  await page.getByRole('link', { name: 'Latest attempt' }).click();
+  await see('.toolbar h2', /^0 steps/);
 });
 
 await t.test('the document stays small at 10,000 steps', async (t) => {

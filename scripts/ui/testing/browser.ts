@@ -1,4 +1,4 @@
-// Chromium, for the page's tests and its benchmark. It can reach nothing but 127.0.0.1.
+// Chromium, for the page's tests and its benchmark. They import own-network.ts first.
 import { existsSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { chromium, type Browser } from 'playwright-core';

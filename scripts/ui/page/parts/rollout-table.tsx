@@ -81,7 +81,7 @@ export function RolloutTable({ rows, picks }: { rows: readonly RolloutSummary[];
           <th>Rollout</th>
           <th class="numeric">Reward</th>
           <th>Status</th>
-          <th>What went wrong</th>
+          <th>Remarks</th>
           <th class="numeric">Steps</th>
           <th class="numeric">Took</th>
           <th class="numeric">Began</th>
@@ -98,7 +98,7 @@ export function RolloutTable({ rows, picks }: { rows: readonly RolloutSummary[];
                   <Text>{name}</Text>
                 </a>
               </td>
-              <td class="numeric" data-label="Reward">
+              <td class="numeric" data-label="reward">
                 <Reward value={row.reward} />
               </td>
               <td>
@@ -107,7 +107,7 @@ export function RolloutTable({ rows, picks }: { rows: readonly RolloutSummary[];
               <td class="remarks">
                 <Remarks row={row} />
               </td>
-              <td class="numeric" data-label="Steps">
+              <td class="numeric" data-label="steps">
                 {showCount(stepCount)}
               </td>
               <td class="numeric time wide-only">

@@ -29,6 +29,12 @@ export function Jobs({ query }: { query: URLSearchParams }): VNode {
               <p class="hint">
                 Platform, caller and workload count the rollouts that met an error, by whose fault it was. A
                 command that merely fails is no error.
+                {rows.some(({ value }) => value === null) && (
+                  <>
+                    {' '}
+                    Rollouts without a job are in the <a href="/rollouts">list of all</a>.
+                  </>
+                )}
               </p>
             </>
           )

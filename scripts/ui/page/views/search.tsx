@@ -53,7 +53,7 @@ function Match({ match }: { match: StepMatch }): VNode {
       <td>
         <Ending match={match} />
       </td>
-      <td class="numeric" data-label="Reward">
+      <td class="numeric" data-label="reward">
         <Reward value={reward} />
       </td>
     </tr>

@@ -23,8 +23,7 @@ export function SignIn({ problem, onDone }: { problem?: string; onDone: () => vo
         <img src="/icon.svg" alt="" width="36" height="36" />
         <h1>Sign in to Rollbox</h1>
         <p class="hint">
-          Give the cluster's token, which <code>rollbox env</code> prints, or the link that{' '}
-          <code>rollbox ui</code> printed.
+          Paste the link that <code>rollbox ui</code> printed. For a cluster, its token works too.
         </p>
         <input ref={field} type="password" aria-label="Token or link" placeholder="Token or link" required />
         <button class="primary">Sign in</button>
