@@ -227,7 +227,7 @@ await t.test('a live rollout grows, with the output of a running command', async
   await see('.verdict', 'Not over yet');
   await page.getByRole('button', { name: 'Follow' }).click();
   await Promise.all(Array.from({ length: 12 }, () => box.exec('seq 5')));
- const running = await box.spawn('echo $((6 * 7)); exec sleep 600');
+  const running = await box.spawn('echo $((6 * 7)); exec sleep 600');
   await see('.part', /latest output\s*42/);
   await inView(step(13));
   await running.kill();

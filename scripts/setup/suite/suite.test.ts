@@ -118,7 +118,7 @@ await t.test('a long file runs when it is named, or with --long', async (t) => {
   t.same(names(), ['eslint', 'prettier', 'tsc', 'tsc-page', 'a/x.test.ts']);
   t.same(names('a'), ['a/x.test.ts']);
   t.same(names('a', '--long'), ['a/x.test.ts', 'a/y.long.test.ts']);
-  t.same(names('--long').slice(3), ['a/x.test.ts', 'a/y.long.test.ts']);
+  t.same(names('--long').slice(4), ['a/x.test.ts', 'a/y.long.test.ts']);
   t.same(names('a/y.long.test.ts'), ['a/y.long.test.ts']);
 });
 

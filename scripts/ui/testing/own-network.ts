@@ -9,7 +9,8 @@ if (process.env.ROLLBOX_OWN_NETWORK !== String(process.ppid)) {
   // Signals reach the whole process group. Stay until the program has cleaned up.
   for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => {});
   const { status, error } = spawnSync('unshare', ['--net', 'sh', '-c', ENTER, TOOL_PATH, ...process.argv], {
-    stdio: 'inherit', env: { ...process.env, ROLLBOX_OWN_NETWORK: String(process.pid) },
+    stdio: 'inherit',
+    env: { ...process.env, ROLLBOX_OWN_NETWORK: String(process.pid) },
   });
   if (error) throw error;
   process.exit(status ?? 1);
