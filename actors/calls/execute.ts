@@ -64,7 +64,7 @@ export class Execution {
       try {
         return await work(await this.seat.cell());
       } catch (error) {
-        if (tries === TRIES || !hasCode(error, 'lost')) throw error;
+        if (tries === TRIES || !hasCode(error, 'lost', 'start-failed')) throw error;
       }
     }
   }

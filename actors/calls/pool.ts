@@ -106,12 +106,13 @@ export class Pool {
     const held: { warm: Warm | null } = { warm: null };
     const cell = async (): Promise<Cell> => {
       if (held.warm && !held.warm.cell.spent) return held.warm.cell;
+      // Whatever ended the last one may have hit the idle ones too.
+      const isReplacement = held.warm !== null;
+      const idle = (): Warm | null => (isReplacement ? null : this.takeIdle(kind));
       if (held.warm) this.discard(held.warm);
       held.warm = null;
-      // One may have come free during the wait for a turn to start.
-      held.warm =
-        this.takeIdle(kind) ??
-        (await this.starting(() => this.takeIdle(kind) ?? this.open(demand.spec, kind)));
+      // One may come free during the wait for a turn to start.
+      held.warm = idle() ?? (await this.starting(() => idle() ?? this.open(demand.spec, kind)));
       return held.warm.cell;
     };
     try {

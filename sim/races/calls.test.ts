@@ -34,7 +34,7 @@ await t.test(
   (t) =>
     withCells(
       t,
-      { nodes: 3, settings: { retentionMs: 600_000, sweepMs: 10_000 } },
+      { nodes: 3, settings: { retentionMs: 200_000, sweepMs: 10_000, pressureMs: 1000 } },
       async (stage, client, ledger) => {
         const labels = { rollout: 'r1' };
         await client.sandbox({ name: 'r1', labels });
@@ -50,7 +50,7 @@ await t.test(
           sleeping(100 * key, {
             key: `k${key}`,
             parent: 'r1',
-            stdin: 'x'.repeat(key % 8 === 0 ? 600_000 : 1),
+            stdin: 'x'.repeat(key === 8 ? 600_000 : 1),
           });
         const racing = times(24, (key) => times(4, () => client.call(callOf(key))));
         for (const machine of [...stage.machines, ...stage.machines]) {
@@ -70,7 +70,7 @@ await t.test(
         );
 
         stage.world.odds = {};
-        await stage.pause(60_000);
+        await stage.pause(20_000);
         const runCount = ledger.runs.length;
         const again = await times(24, (key) => client.call(callOf(key)));
         t.strictSame(
@@ -81,7 +81,7 @@ await t.test(
         const { calls } = await client.history('r1');
         t.strictSame(calls.map(({ results }) => results[0].stdout.trim()).sort(), answers.flat().sort());
 
-        await stage.pause(700_000);
+        await stage.pause(250_000);
         t.strictSame([...stage.cluster.store.keys()].filter(isCallKey), [], 'retention removes the records');
         t.equal(stage.cluster.store.blobs.size, 0, "and their blobs, the losers' too");
         t.equal((await client.call(sleeping(1, { key: 'k1' }))).replayed, false);

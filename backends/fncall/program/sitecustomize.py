@@ -65,8 +65,8 @@ def flush():
 def leave_early():
     """The last exit handler. Taking the loaded modules apart would copy most pages, and doubles a short run.
 
-    It acts only if main.py ran to its end, which Python shows by removing `__file__`. Whenever it returns, Python
-    ends in the usual way.
+    It acts only if main.py ran to its end, which Python shows by removing `__file__`, and left nothing to finalize.
+    Whenever it returns, Python ends in the usual way.
     """
     try:
         main = vars(sys.modules["__main__"])
@@ -74,29 +74,16 @@ def leave_early():
             return
         if hasattr(sys, "last_value") or _thread._count() > 0 or os.getpid() != program_id:
             return
-        added = modules_added()
-        if not all(is_source(sys.modules[name]) for name in added):
+        # An extension may have buffers or exit handlers of its own.
+        if not all(is_source(sys.modules[name]) for name in modules_added()):
+            return
+        # These are the program's objects, since the rest are frozen. An open file has a finalizer too.
+        if any(hasattr(kind, "__del__") for kind in set(map(type, gc.get_objects()))):
             return
         flush()
-        # What the program's modules hold is finalized as Python would, with their globals still in place.
-        witness = main["__rollbox__"] = Witness()
-        del main, witness
-        for name in ["__main__"] + added:
-            del sys.modules[name]
-        gc.collect()
-        flush()
-        # If something else still holds the program's globals, or a file, only Python's own way reaches it.
-        if Witness.is_gone and len(os.listdir("/proc/self/fd")) <= 4:
-            os._exit(0)
+        os._exit(0)
     except BaseException:
         return
-
-
-class Witness:
-    is_gone = False
-
-    def __del__(self):
-        Witness.is_gone = True
 
 
 def redirect(name, flags, target):

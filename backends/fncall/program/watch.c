@@ -77,7 +77,10 @@ void watch_run(const Limits *limits, int daemon, Ending *ending) {
       ending->status = report.value;
       if (report.kind != ENDED) ending->verdict = report.kind == MISSING ? NO_PROGRAM : BROKEN;
     } else if (now() >= due) {
-      if (!ended && (ending->verdict = meter_sample(&meter, limits)) != RAN) {
+      Verdict verdict = ended ? RAN : meter_sample(&meter, limits);
+      // The program may have ended while the warden was being kept waiting.
+      if (verdict != RAN && poll(&watched[2], 1, 0) == 0) {
+        ending->verdict = verdict;
         ended = now();
         ending->status = SIGKILL;
       }

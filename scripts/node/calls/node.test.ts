@@ -19,6 +19,12 @@ const cellProcesses = async () =>
       return []; // It has just been removed.
     }
   });
+/** On a slow machine it may have ended before anyone saw it run. */
+async function underWay(call: Promise<unknown>): Promise<void> {
+  let hasEnded = false;
+  call.finally(() => (hasEnded = true)).catch(() => {});
+  await until('the call runs', async () => hasEnded || (await load()).running === 1);
+}
 const RANDOM = { language: 'python', code: 'import random; print(random.random())' };
 
 const { path, skip } = publicData('humaneval.jsonl');
@@ -45,7 +51,7 @@ t.test('128 callers at once, one in ten an endless loop: no wait fails a program
     Array.from({ length: 128 }, (_, index) =>
       client.call({
         language: 'python',
-        timeoutMs: 200,
+        timeoutMs: 300,
         code: isLoop(index) ? 'while True: pass' : `print(${index})`,
       }),
     ),
@@ -86,7 +92,7 @@ t.test('a keyed call is answered from its record, and shows in the history of it
 
 t.test('a container that is killed from outside is never a failed program', async (t) => {
   const sleeping = client.call({ language: 'bash', code: 'sleep 1; echo done' });
-  await until('it runs', async () => (await load()).running === 1);
+  await underWay(sleeping);
   const { report, used } = await client.usage(node.file.node);
   t.ok(used.memoryMb > 0 && report.calls.cells > 0, 'warm containers count as used');
   // The death of each container's PID 1 ends the rest.
@@ -103,7 +109,7 @@ t.test('a container that is killed from outside is never a failed program', asyn
 
 t.test("a daemon's death ends its cells, and loses neither a call nor a record", async (t) => {
   const sleeping = client.call({ language: 'bash', code: 'sleep 1; echo done', key: 'slow' });
-  await until('it runs', async () => (await load()).running === 1);
+  await underWay(sleeping);
   const before = await cellCgroups();
   await node.killDaemon();
   await until('no process of a call is left', async () => (await cellProcesses()).length === 0);

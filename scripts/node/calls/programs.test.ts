@@ -46,6 +46,24 @@ t.test('a warm Python does what "python3 main.py" does', async (t) => {
     ['import threading as t, time; t.Thread(target=time.sleep, args=[500], daemon=True).start()', '', 0],
     ['word = "bye"\nclass A:\n  def __del__(self): print(word)\na = A()', 'bye\n', 0],
     ['f = open("out", "w"); f.write("never closed")', '', 0],
+    ['def g(): pass\nf = open(1, "w", closefd=False); f.write("in a cycle")', 'in a cycle', 0],
+    [
+      'import io, sys\ndef g(): pass\nf = io.TextIOWrapper(sys.stdout.buffer); f.write("wrapped")',
+      'wrapped',
+      0,
+    ],
+    [
+      'import io, sys\ndef g(): pass\nsys.stdout = io.TextIOWrapper(sys.stdout.buffer); print("replaced")',
+      'replaced\n',
+      0,
+    ],
+    ['import json; json.f = open(1, "w", closefd=False); json.f.write("held")', 'held', 0],
+    ['def g(): pass\nf = open("out", "w"); f.write("in a cycle")', '', 0],
+    [
+      'import pickle, __main__\nclass A: pass\nprint(type(pickle.loads(pickle.dumps(A()))) is __main__.A)',
+      'True\n',
+      0,
+    ],
     ['import json; json.f = open("out", "w"); json.f.write("held by a loaded module")', '', 0],
     [
       'import typing\nclass A:\n  def m(self): pass\ntyping.List[A]; f = open(1, "w"); f.write("cached")',
@@ -69,6 +87,11 @@ t.test('a warm Python does what "python3 main.py" does', async (t) => {
     }),
   );
   t.equal((await python('import sys; print("typing" in sys.modules)')).stdout, 'True\n', 'and it is warm');
+  const verbose = await python('from typing import List\ndef f(x: List[int]): pass', {
+    env: { PYTHONVERBOSE: '1' },
+  });
+  t.notMatch(verbose.stderr, /# cleanup/, 'an ordinary program ends without taking the loaded modules apart');
+  t.match((await python('exit()', { env: { PYTHONVERBOSE: '1' } })).stderr, /# cleanup/);
   const seeded = await python('import sys; print(sys.flags.hash_randomization)', {
     env: { PYTHONHASHSEED: '0' },
   });
