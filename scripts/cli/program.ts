@@ -8,7 +8,7 @@ import { addUiCommand } from '../ui/flags.js';
 import { addImageCommands } from './image/group.js';
 import { addNodeFlags } from './node-flags.js';
 import { addSimCommand } from './sim.js';
-import { duration, each, memory, pairs, positive, whole } from './values.js';
+import { duration, each, memory, notNegative, pairs, positive, whole } from './values.js';
 
 const JSON_HELP = 'print JSON';
 const RELAY_HELP = `
@@ -62,13 +62,28 @@ function addWorkCommands(program: Command): void {
     .option('--fresh', 'restart every rollout instead of resuming')
     .option('--check', 'check the file and run nothing')
     .option('--json', 'print the summary as JSON; needs --out or --check')
+    .optionsGroup('A model as the policy, for tasks with a "prompt" (its key goes in ROLLBOX_MODEL_KEY):')
+    .option('--model <url>', 'an OpenAI-compatible chat server, as in http://localhost:8000/v1')
+    .option('--model-name <name>', "the model to ask for (default: the server's only one)")
+    .option('--samples <count>', 'rollouts of each task (default: 1)', whole(1, 10_000))
+    .option('--turns <count>', 'the most replies in a rollout (default: 20)', whole(1, 1000))
+    .option('--temperature <number>', 'for sampling (default: 1)', notNegative)
+    .option('--max-tokens <count>', 'the most in a reply (default: 2048)', whole(1))
+    .option('--system-prompt <file>', 'replaces the built-in one')
+    .option('--model-param <key=json>', 'a further field of each request; may be repeated', pairs)
+    .option(
+      '--model-wait <duration>',
+      'for a server that is away (default: 30m; 5s if it never answered)',
+      duration,
+    )
+    .option('--model-timeout <duration>', 'for one reply (default: 10m)', duration)
     .addHelpText(
       'after',
       `
 A task:
   {"name": "add", "files": {"/task/a.py": "print(1 + 1)"}, "steps": ["cd /task", "python3 a.py > out"],
    "verify": "grep -x 2 /task/out"}
-${examples('rollbox run tasks.jsonl --check', 'rollbox run tasks.jsonl --job run7 --out results.jsonl')}
+${examples('rollbox run tasks.jsonl --check', 'rollbox run tasks.jsonl --job run7 --out results.jsonl', 'rollbox run tasks.jsonl --model http://localhost:8000/v1 --samples 8 --out results.jsonl')}
 
 Exit code: 0 if every rollout passed, failed or is done; 1 if any ended in an error; 2 for a bad file.`,
     )

@@ -44,6 +44,11 @@ export function positive(text: string): number {
   throw new InvalidArgumentError('Give a number above zero, as in 0.5.');
 }
 
+export function notNegative(text: string): number {
+  if (/^\d*\.?\d+$/.test(text)) return Number(text);
+  throw new InvalidArgumentError('Give zero or a number above it, as in 0.7.');
+}
+
 export function existingFile(text: string): string {
   if (existsSync(text)) return resolve(text);
   throw new InvalidArgumentError('There is no such file.');

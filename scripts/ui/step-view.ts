@@ -3,6 +3,7 @@ import { decode } from '../../actors/protocol/codec.js';
 import { payloadSize, type Payload } from '../../actors/protocol/fields.js';
 import type { FileEntry } from '../../actors/protocol/results.js';
 import { settingsOf } from '../replay/align.js';
+import { chatReplyText } from '../replay/chat-reply.js';
 import { durationOf, endOf, showSpan, showValue } from '../replay/timeline-words.js';
 import type { StepRow } from '../replay/timeline.js';
 import type { Part, StepView } from './api.js';
@@ -81,7 +82,9 @@ function unpacked(name: string, bytes: Buffer, extent: Extent): string | null {
     if (name === 'entries') {
       return (value as FileEntry[]).map((one) => one.name + (one.type === 'directory' ? '/' : '')).join('\n');
     }
-    return extent === FULL ? JSON.stringify(JSON.parse(showValue(value)), null, 2) : showValue(value);
+    const reply = chatReplyText(value);
+    if (extent !== FULL) return reply ?? showValue(value);
+    return `${reply === null ? '' : `${reply}\n\n`}${JSON.stringify(JSON.parse(showValue(value)), null, 2)}`;
   } catch {
     return null;
   }

@@ -1,10 +1,18 @@
 // One task, run to its result. Run again, this same code replays what the journal has and goes on from there.
+import assert from 'node:assert';
 import { isDeepStrictEqual } from 'node:util';
-import { errorFrom, hasCode, RollboxError, type ErrorData } from '../../../actors/protocol/errors.js';
+import {
+  errorFrom,
+  failure,
+  hasCode,
+  RollboxError,
+  type ErrorData,
+} from '../../../actors/protocol/errors.js';
 import type { IfExists } from '../../../actors/protocol/options.js';
 import type { Client, Command, Sandbox } from '../../../sdk/index.js';
 import { commandRecord, type CommandRecord } from '../command-record.js';
-import { sandboxName, type Task } from './task-file.js';
+import { playEpisode, type Episode, type Policy } from './policy/episode.js';
+import { labelsOf, sandboxName, trialName, type Task, type Trial } from './task-file.js';
 
 export type Status = 'passed' | 'failed' | 'done' | 'error';
 type Ran = { readonly command: Command } & CommandRecord;
@@ -12,16 +20,20 @@ type ErrorRecord = Omit<ErrorData, 'details'>;
 
 export interface ResultLine {
   readonly name: string;
+  /** This and `episode` are there only for a task with a prompt. */
+  readonly sample?: number;
   status: Status;
   readonly steps: Ran[];
   verify: Ran | null;
   error: ErrorRecord | null;
+  readonly episode?: Episode;
 }
 
 export interface Job {
   readonly client: Client;
   readonly name: string;
   readonly fresh: boolean;
+  readonly policy: Policy | null;
   readonly warn: (message: string) => void;
 }
 
@@ -31,8 +43,10 @@ export interface Rollout {
   readonly origin: 'new' | 'resumed' | 'restarted';
 }
 
-export function emptyResult(name: string): ResultLine {
-  return { name, status: 'done', steps: [], verify: null, error: null };
+export function emptyResult({ task: { name }, sample }: Trial): ResultLine {
+  const blank: Omit<ResultLine, 'name'> = { status: 'done', steps: [], verify: null, error: null };
+  if (sample === null) return { name, ...blank };
+  return { name, sample, ...blank, episode: { end: null, messages: [], replies: [] } };
 }
 
 export function recordError(result: ResultLine, { code, blame, retryable, message }: ErrorRecord): void {
@@ -50,16 +64,33 @@ async function writeFiles(box: Sandbox, files: Task['files']): Promise<void> {
   }
 }
 
-async function play(box: Sandbox, task: Task, result: ResultLine): Promise<void> {
-  const { timeoutMs, cpuTimeoutMs, verify } = task;
+/** For what fails before the workload has had a move, which is the task's own doing. */
+function blameTask(error: unknown): never {
+  if (!(error instanceof RollboxError) || error.blame !== 'workload') throw error;
+  throw errorFrom({ ...error.toJSON(), blame: 'caller' });
+}
+
+async function play(box: Sandbox, task: Task, policy: Policy | null, result: ResultLine): Promise<void> {
+  const { timeoutMs, cpuTimeoutMs, prompt, verify } = task;
   const bounds = { timeoutMs, cpuTimeoutMs };
-  await writeFiles(box, task.files).catch((error: unknown) => {
-    // Nothing has run yet, so this is the task's own doing.
-    if (!(error instanceof RollboxError) || error.blame !== 'workload') throw error;
-    throw errorFrom({ ...error.toJSON(), blame: 'caller' });
-  });
-  for (const command of task.steps ?? []) {
-    result.steps.push({ command, ...commandRecord(await box.shell(command, bounds)) });
+  const shell = async (command: string, mergeStderr?: true): Promise<Ran> => {
+    const ran = { command, ...commandRecord(await box.shell(command, { ...bounds, mergeStderr })) };
+    result.steps.push(ran);
+    return ran;
+  };
+  await writeFiles(box, task.files).catch(blameTask);
+  if (prompt == null) {
+    for (const command of task.steps ?? []) await shell(command);
+  } else {
+    assert(policy && result.episode, 'a task with a prompt runs only with a model');
+    for (const [index, command] of (task.steps ?? []).entries()) {
+      const { ok, exitCode, outcome } = await shell(command).catch(blameTask);
+      const end = exitCode === null ? outcome : `exit code ${exitCode}`;
+      if (!ok)
+        throw failure('invalid', `Set-up step ${index + 1} failed (${end}), so the model was not asked.`);
+    }
+    const run = (command: string): Promise<Ran> => shell(command, true);
+    await playEpisode(policy, { box, task: task.name, prompt, run }, result.episode);
   }
   if (verify == null) return;
   // Nothing that the steps started may see the verifier's files, or tamper with its run.
@@ -69,18 +100,20 @@ async function play(box: Sandbox, task: Task, result: ResultLine): Promise<void>
   result.status = result.verify.ok ? 'passed' : 'failed';
 }
 
-async function attempt(job: Job, task: Task, ifExists: IfExists): Promise<[ResultLine, Sandbox | null]> {
-  const { name, labels, timeoutMs, cpuTimeoutMs, files, steps, verifyFiles, verify, ...options } = task;
-  const result = emptyResult(name);
+async function attempt(job: Job, trial: Trial, ifExists: IfExists): Promise<[ResultLine, Sandbox | null]> {
+  const { task } = trial;
+  const { name, labels, timeoutMs, cpuTimeoutMs, files, steps, prompt, verifyFiles, verify, ...options } =
+    task;
+  const result = emptyResult(trial);
   let box: Sandbox | null = null;
   try {
     box = await job.client.sandbox({
       ...options,
-      name: sandboxName(job.name, name),
-      labels: { ...labels, job: job.name },
+      name: sandboxName(job.name, trialName(trial)),
+      labels: labelsOf(task, job.name),
       ifExists,
     });
-    await play(box, task, result);
+    await play(box, task, job.policy, result);
   } catch (error) {
     if (!(error instanceof RollboxError)) throw error;
     recordError(result, error);
@@ -110,12 +143,12 @@ async function conclude(job: Job, box: Sandbox, result: ResultLine): Promise<voi
   }
 }
 
-export async function runRollout(job: Job, task: Task): Promise<Rollout> {
-  let [result, box] = await attempt(job, task, job.fresh ? 'restart' : (task.ifExists ?? 'resume'));
+export async function runRollout(job: Job, trial: Trial): Promise<Rollout> {
+  let [result, box] = await attempt(job, trial, job.fresh ? 'restart' : (trial.task.ifExists ?? 'resume'));
   let origin: Rollout['origin'] = box?.resumed ? 'resumed' : 'new';
   // A sandbox that this run made and lost is reported. One that could not be opened has run nothing of ours.
   if (result.error?.blame === 'platform' && !result.error.retryable && (box?.resumed ?? true)) {
-    [result, box] = await attempt(job, task, 'restart');
+    [result, box] = await attempt(job, trial, 'restart');
     origin = 'restarted';
   }
   if (box) await conclude(job, box, result);

@@ -35,6 +35,7 @@ const task = z.strictObject({
   cpuTimeoutMs: field.durationMs.nullish(),
   files: files.nullish(),
   steps: z.array(field.systemText(LIMITS.commandBytes), 'must be an array of scripts').nullish(),
+  prompt: z.string('must be text').pipe(field.text).nullish(),
   verifyFiles: files.nullish(),
   verify: command.nullish(),
 });
@@ -49,11 +50,48 @@ const ALIASES = new Map([
   ['commands', 'steps'],
   ['command', 'steps'],
   ['test', 'verify'],
+  ['instruction', 'prompt'],
+  ['problem_statement', 'prompt'],
+  ['question', 'prompt'],
 ]);
 
 /** A "/" in the job is escaped, or job "a/b" with task "c" would be job "a" with task "b/c". */
 export function sandboxName(job: string, taskName: string): string {
   return `${job.replace(/[%/]/g, encodeURIComponent)}/${taskName}`;
+}
+
+/** One rollout of a task. `sample` counts from 0 in a task that has a prompt, and is null in any other. */
+export interface Trial {
+  readonly task: Task;
+  readonly sample: number | null;
+}
+
+export function trialName({ task, sample }: Trial): string {
+  return sample === null ? task.name : `${task.name}/${sample}`;
+}
+
+export function labelsOf({ name, labels, prompt }: Task, job: string): field.Labels {
+  return { ...(prompt != null && { group: sandboxName(job, name) }), ...labels, job };
+}
+
+/** In the order of the results. Refuses names that only the samples' numbers make wrong. */
+export function trialsOf(tasks: readonly Task[], job: string, samples: number): Trial[] {
+  const trials = tasks.flatMap((task): Trial[] =>
+    task.prompt == null
+      ? [{ task, sample: null }]
+      : Array.from({ length: samples }, (_, sample) => ({ task, sample })),
+  );
+  const plainNames = new Set(tasks.filter(({ prompt }) => prompt == null).map(({ name }) => name));
+  for (const trial of trials.filter(({ sample }) => sample !== null)) {
+    const name = trialName(trial);
+    const problem =
+      (plainNames.has(name) && 'is the name of another task') ||
+      (sandboxName(job, name).length > LIMITS.nameChars &&
+        `is over ${LIMITS.nameChars} characters with the job's`);
+    if (problem)
+      throw failure('invalid', `The name of the sample ${JSON.stringify(name)} ${problem}. Rename its task.`);
+  }
+  return trials;
 }
 
 function shapeProblems(error: z.ZodError): string[] {
@@ -68,15 +106,18 @@ function shapeProblems(error: z.ZodError): string[] {
   });
 }
 
-function senseProblems({ name, labels, files, steps, verifyFiles, verify }: Task, job: string): string[] {
+function senseProblems(task: Task, job: string): string[] {
+  const { name, labels, files, steps, prompt, verifyFiles, verify } = task;
   const sizeOf = (map: object | null | undefined): number => Object.keys(map ?? {}).length;
   const stepCount = sizeOf(files) + sizeOf(steps) + sizeOf(verifyFiles) + (verify ? 2 : 0);
-  const withJob = field.labels.safeParse({ ...labels, job });
+  const withJob = field.labels.safeParse(labelsOf(task, job));
   return [
     sandboxName(job, name).length > LIMITS.nameChars &&
       `"name": with the job's, it must be at most ${LIMITS.nameChars} characters`,
     labels?.job !== undefined && labels.job !== job && '"labels.job": this label is set by --job',
-    !withJob.success && `"labels": with "job" added, ${problemsOf(withJob.error).join('; ')}`,
+    !withJob.success &&
+      `"labels": with "job"${prompt == null ? '' : ' and "group"'} added, ${problemsOf(withJob.error).join('; ')}`,
+    prompt?.trim() === '' && '"prompt": is empty',
     typeof verify === 'string' && !verify.trim() && '"verify": is empty, so every rollout would pass',
     verify == null && sizeOf(verifyFiles) > 0 && '"verifyFiles": there is no "verify" to use them',
     stepCount > LIMITS.steps && `"steps": with the files, there must be at most ${LIMITS.steps}`,

@@ -5,6 +5,7 @@ import { LIMITS } from '../../../actors/protocol/limits.js';
 import type { CommandEnd, FileEntry } from '../../../actors/protocol/results.js';
 import { showSize } from '../../cli/values.js';
 import { inputsOf, settingsOf } from '../align.js';
+import { chatReplyText } from '../chat-reply.js';
 import { valueOf, type ReadBytes } from '../payload-bytes.js';
 import { durationOf, endOf, showFields, showSpan, showValue } from '../timeline-words.js';
 import type { StepRow } from '../timeline.js';
@@ -106,7 +107,7 @@ function plain(value: unknown): string {
 }
 
 /** A value as people read it: text as it is, a map one field a line, a listing as `ls` has it. */
-export function valueText({ action }: StepRow, value: unknown): string {
+export function valueText({ action }: StepRow, value: unknown, full = false): string {
   if (action.kind === 'list') {
     return (value as FileEntry[])
       .map(({ name, type }) => `${name}${type === 'directory' ? '/' : ''}`)
@@ -116,7 +117,10 @@ export function valueText({ action }: StepRow, value: unknown): string {
     typeof value === 'object' && value !== null && Object.getPrototypeOf(value) === Object.prototype;
   const fields = isMap ? Object.entries(value) : [];
   if (fields.length === 0) return plain(value);
-  return fields.map(([key, field]) => `${key}: ${plain(field).replaceAll('\n', '\n  ')}`).join('\n');
+  const reply = chatReplyText(value);
+  if (reply !== null && !full) return reply;
+  const lines = fields.map(([key, field]) => `${key}: ${plain(field).replaceAll('\n', '\n  ')}`);
+  return (reply === null ? lines : [reply, ...lines]).join('\n');
 }
 
 export async function resultLines(step: StepRow, layout: Layout, read: ReadBytes): Promise<Lines> {
@@ -131,7 +135,11 @@ export async function resultLines(step: StepRow, layout: Layout, read: ReadBytes
     case 'data': {
       const value = await valueOf(step, read);
       if (value === undefined) return fileLines(result.data, BARS.stdout, layout, read);
-      return textBlock(valueText(step, value), action.kind === 'list' ? BARS.stdout : BARS.value, layout);
+      return textBlock(
+        valueText(step, value, layout.full),
+        action.kind === 'list' ? BARS.stdout : BARS.value,
+        layout,
+      );
     }
     case 'image':
       return textBlock(result.image, BARS.stdout, layout);
