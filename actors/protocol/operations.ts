@@ -77,6 +77,8 @@ export const REQUESTS = {
       caller,
       position: count.min(1).nullish(),
       key: field.key.nullish(),
+      /** For copies of a handle, which share a token: refused if this worker took the id as another `caller`. */
+      exclusive: z.boolean().nullish(),
       action,
       /** For `remember`: the value to record. Without it the request only looks the step up. */
       value: field.payload.nullish(),

@@ -1,5 +1,6 @@
 import { inputOf } from '../protocol/actions.js';
-import { failure, hasCode } from '../protocol/errors.js';
+import { failure, hasCode, type RollboxError } from '../protocol/errors.js';
+import type { StepAccepted } from '../protocol/events.js';
 import type { Payload } from '../protocol/fields.js';
 import type { StepProgress } from '../protocol/operations.js';
 import type { StepEnd } from '../protocol/results.js';
@@ -57,6 +58,13 @@ function progress(number: number, replayed: boolean, end: StepEnd | null): StepP
   return end ? { status: 'done', number, replayed, ...end } : { status: 'running', number, replayed };
 }
 
+function takenByCopy(name: string, { key, position, caller }: StepAccepted): RollboxError {
+  return failure(
+    'superseded',
+    `Another copy of this handle (${caller}) has taken step ${JSON.stringify(key ?? position)} of ${JSON.stringify(name)}. Go on with that copy, or give the steps keys.`,
+  );
+}
+
 export const step: Handler<'step'> = async ({ context, directory, reclaimer }, project, request) => {
   const target = await directory.locateAttempt(project, request);
   const { copy, actor } = target;
@@ -89,6 +97,10 @@ export const step: Handler<'step'> = async ({ context, directory, reclaimer }, p
     const fresh = known === null && request.value != null;
     if (fresh) return progress(number, false, { result: { kind: 'data', data: request.value as Payload } });
     const recorded = stillOpen ?? (await copy.eventAt(copy.steps.acceptedAt(number), 'step-accepted'));
+    const sameCaller = recorded.caller === (request.caller ?? '');
+    replayed =
+      request.token == null ? !sameCaller : request.token !== state.token || number <= state.stepsBeforeToken;
+    if (request.exclusive && !replayed && !sameCaller) throw takenByCopy(request.name, recorded);
     try {
       requireSame(recorded, request);
     } catch (error) {
@@ -96,10 +108,6 @@ export const step: Handler<'step'> = async ({ context, directory, reclaimer }, p
       throw error;
     }
     context.reached(stillOpen ? 'step-joined' : 'step-replayed');
-    replayed =
-      request.token == null
-        ? recorded.caller !== (request.caller ?? '')
-        : request.token !== state.token || number <= state.stepsBeforeToken;
     // Only a new worker's joining wakes. The worker that paused the sandbox may itself still be waiting for this step.
     if (replayed) await wakeFor(target, number);
   }
