@@ -38,7 +38,7 @@ function importRule(folder) {
 }
 
 export default typescript.config(
-  { ignores: ['dist', '.cache', '.tap'] },
+  { ignores: ['dist', '.cache', '.tap', '**/.venv'] },
   js.configs.recommended,
   ...typescript.configs.recommended,
   {

@@ -54,14 +54,14 @@ await t.test('the package works outside the checkout', async (t) => {
   const installed = await install(node.folder);
   const shipped = filesUnder(installed);
   t.same(
-    shipped.filter((file) => /\.test\.|(^|\/)testing\/|(?<!\.d)\.tsx?$/.test(file)),
+    shipped.filter((file) => /\.test\.|(^|\/)testing\/|^sdk\/python\/|\.pyc$|(?<!\.d)\.tsx?$/.test(file)),
     [],
     'it has no tests or sources',
   );
 
   const assets = ['backends', 'sdk', 'sim', 'scripts']
     .flatMap((folder) => filesUnder(join(CHECKOUT, folder)).map((file) => join(folder, file)))
-    .filter((file) => !/\.ts$|\/testing\/|^scripts\/(setup|ui\/page)\/|\/\./.test(file));
+    .filter((file) => !/\.ts$|\/testing\/|^sdk\/python\/|^scripts\/(setup|ui\/page)\/|\/\./.test(file));
   t.same(
     assets.filter((file) => !shipped.includes(file)),
     [],

@@ -46,6 +46,7 @@ const IMAGE_PACKAGES: Packages = {
 const SHARED_STORE_PACKAGES: Packages = { rclone: 'rclone', fuse3: 'fusermount3' };
 const BASELINE_PACKAGES: Packages = { curl: 'curl', e2fsprogs: 'mkfs.ext4' };
 const BROWSER_PACKAGES: Packages = { chromium: 'chromium', iproute2: 'ip' };
+const PYTHON_PACKAGES: Packages = { python3: 'python3', 'python3-pip': '/usr/lib/python3/dist-packages/pip' };
 export const TEST_PACKAGES: Packages = {
   ...FULL_VM_PACKAGES,
   ...BASELINE_PACKAGES,
@@ -55,13 +56,13 @@ export const TEST_PACKAGES: Packages = {
   nftables: 'nft',
   iproute2: 'ip',
   procps: 'ps',
-  python3: 'python3',
+  ...PYTHON_PACKAGES,
   openssl: 'openssl',
   'g++': 'g++',
   'python3-numpy': '/usr/lib/python3/dist-packages/numpy',
 };
 export const BENCH_PACKAGES: Packages = {
-  python3: 'python3',
+  ...PYTHON_PACKAGES,
   ...VM_PACKAGES,
   ...SHARED_STORE_PACKAGES,
   ...IMAGE_PACKAGES,

@@ -14,19 +14,21 @@ import {
   type Packages,
 } from './packages.js';
 import { prepare } from './prepare.js';
+import { ensurePython, type PythonTier } from './python.js';
 import { buildSqlite, sqliteWorks } from './sqlite.js';
-import { planSuite } from './suite/plan.js';
+import { planSuite, pythonTierOf } from './suite/plan.js';
 import { runSuite } from './suite/suite.js';
 
 const say = (message: string): void => console.error(message);
 
-async function setUp(root: string, store: string, extra: Packages): Promise<void> {
+async function setUp(root: string, store: string, extra: Packages, python?: PythonTier): Promise<void> {
   const compile = !(await sqliteWorks(root));
   await ensurePackages({ ...NODE_PACKAGES, ...(compile && SQLITE_PACKAGES), ...extra }, say);
-  // Both are left to finish, so that a failure of one leaves no build running behind our back.
+  // All are left to finish, so that a failure of one leaves no build running behind our back.
   const builds = await Promise.allSettled([
     compile && buildSqlite(root, say),
     prepare({ store, onProgress: say }),
+    python && ensurePython(root, python, say),
   ]);
   for (const build of builds) if (build.status === 'rejected') throw build.reason;
 }
@@ -47,7 +49,7 @@ export async function runTask(root: string, task: string, args: readonly string[
   switch (task) {
     case 'test': {
       const jobs = planSuite(root, args, process.env.INIT_CWD ?? root);
-      await setUp(root, store, TEST_PACKAGES);
+      await setUp(root, store, TEST_PACKAGES, pythonTierOf(jobs));
       await clusterServerPath(store, say).catch((error: unknown) => {
         say(`The tests that need a NATS cluster will fail. ${messageOf(error)}`);
       });
@@ -57,7 +59,7 @@ export async function runTask(root: string, task: string, args: readonly string[
       await setUp(root, store, {});
       return runProgram(join(root, 'dist/scripts/demo/main.js'), args);
     case 'bench':
-      await setUp(root, store, BENCH_PACKAGES);
+      await setUp(root, store, BENCH_PACKAGES, 'bench');
       return runProgram(join(root, 'dist/scripts/bench/main.js'), args);
     case 'setup':
       await setUp(root, store, {});

@@ -39,8 +39,8 @@ async function execute(
 ): Promise<string | null> {
   const files = logs.map((path) => openSync(path, 'w'));
   const env = testEnvironment(process.env);
-  const child = spawn(process.execPath, job.args, {
-    cwd: root,
+  const child = spawn(job.program ?? process.execPath, job.args, {
+    cwd: join(root, job.folder ?? ''),
     env,
     detached: true,
     stdio: ['ignore', ...files],
@@ -48,6 +48,7 @@ async function execute(
   files.forEach((file) => closeSync(file));
 
   let cutShort: string | null = null;
+  let unstarted: string | null = null;
   const timers = [setTimeout(() => end(`did not end in ${limitMs / 1000} s`), limitMs)];
   const interrupt = (): void => end('was interrupted');
   function end(why: string): void {
@@ -56,9 +57,13 @@ async function execute(
     timers.push(setTimeout(() => signalGroup(child.pid!, 'SIGKILL'), CLEAN_UP_MS));
   }
   signal.addEventListener('abort', interrupt);
-  const [code, killedBy] = (await once(child, 'exit')) as [number | null, string | null];
+  const [code, killedBy] = (await once(child, 'exit').catch((error: Error) => {
+    unstarted = `could not be started (${error.message})`;
+    return [];
+  })) as [number | null, string | null];
   signal.removeEventListener('abort', interrupt);
   timers.forEach(clearTimeout);
+  if (unstarted) return unstarted;
   if (cutShort) signalGroup(child.pid!, 'SIGKILL');
   return cutShort ?? (killedBy ? `was killed by ${killedBy}` : code === 0 ? null : `exited with ${code}`);
 }

@@ -1,10 +1,14 @@
 import { existsSync, readdirSync } from 'node:fs';
 import { join, relative, resolve } from 'node:path';
+import { PYTHON_SDK, pythonPath, type PythonTier } from '../python.js';
 
 export interface Job {
   /** The source file's path, or the name of a check. */
   readonly name: string;
-  /** For `node`, in the checkout. */
+  /** Default: `node`. */
+  readonly program?: string;
+  /** Where it runs, within the checkout. */
+  readonly folder?: string;
   readonly args: readonly string[];
   /** A test file speaks TAP. A check is one test, and its exit code says how it went. */
   readonly kind: 'file' | 'check';
@@ -23,7 +27,37 @@ const CHECKS: readonly Job[] = [
 
 const LONG_FLAG = '--long';
 /** These run whole suites under emulation, and would take CI past its time. */
-const isLong = ({ name }: Job): boolean => name.endsWith('.long.test.ts');
+const isLong = ({ name }: Job): boolean => /\.long\.test\.ts$|_long\.py$/.test(name);
+
+function pythonJobs(root: string): { checks: Job[]; files: Job[] } {
+  const tests = join(root, PYTHON_SDK, 'tests');
+  if (!existsSync(tests)) return { checks: [], files: [] };
+  const job = (kind: Job['kind'], name: string, ...args: string[]): Job => ({
+    kind,
+    name,
+    program: pythonPath(root),
+    folder: PYTHON_SDK,
+    args: ['-m', ...args],
+  });
+  const pytest = ['pytest', '-p', 'no:terminal', '-p', 'tests.tap_report'];
+  return {
+    checks: [
+      job('check', 'ruff-check', 'ruff', 'check'),
+      job('check', 'ruff-format', 'ruff', 'format', '--check'),
+      job('check', 'mypy', 'mypy'),
+    ],
+    files: readdirSync(tests)
+      .filter((file) => /^test_.*\.py$/.test(file))
+      .sort()
+      .map((file) => job('file', `${PYTHON_SDK}/tests/${file}`, ...pytest, `tests/${file}`)),
+  };
+}
+
+/** Which Python packages the jobs need. The benchmark's tests need some, whatever else runs. */
+export function pythonTierOf(jobs: readonly Job[]): PythonTier {
+  const inPython = jobs.filter(({ folder }) => folder === PYTHON_SDK);
+  return inPython.some(isLong) ? 'long' : inPython.length > 0 ? 'test' : 'bench';
+}
 
 /**
  * With no paths, every check and every test file. A path names a test file or a folder, in source or in dist/.
@@ -38,7 +72,9 @@ export function planSuite(root: string, args: readonly string[], cwd: string): J
     .sort()
     .map((file): Job => ({ kind: 'file', name: file.replace(/js$/, 'ts'), args: [join('dist', file)] }));
   if (files.length === 0) throw new Error('The build made no test files.');
-  if (paths.length === 0) return [...CHECKS, ...files.filter(isWanted)];
+  const python = pythonJobs(root);
+  files.push(...python.files);
+  if (paths.length === 0) return [...CHECKS, ...python.checks, ...files.filter(isWanted)];
 
   const chosen = paths.flatMap((path) => {
     const source = relative(root, resolve(cwd, path))
@@ -48,7 +84,7 @@ export function planSuite(root: string, args: readonly string[], cwd: string): J
       (job) => job.name === source || (isWanted(job) && (source === '' || job.name.startsWith(`${source}/`))),
     );
     if (matches.length === 0)
-      throw new Error(`No test file is at ${path}. Name a *.test.ts file or a folder.`);
+      throw new Error(`No test file is at ${path}. Name a *.test.ts file, a test_*.py file or a folder.`);
     return matches;
   });
   return [...new Set(chosen)];

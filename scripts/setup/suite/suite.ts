@@ -9,7 +9,7 @@ import type { Job } from './plan.js';
 const AT_ONCE = 2;
 const FILE_LIMIT_MS = 15 * 60_000;
 /** For files that were never timed here: these folders hold the slow ones. */
-const GUESSED_SECONDS: Readonly<Record<string, number>> = { sim: 60, scripts: 40, backends: 20 };
+const GUESSED_SECONDS: Readonly<Record<string, number>> = { sim: 60, scripts: 40, backends: 20, sdk: 10 };
 
 export interface SuiteOptions {
   readonly limitMs?: number;

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 #: A call that has its place in line already. Await it, or make a task of it, as with any coroutine.
 Pending = Coroutine[Any, Any, T]
@@ -49,6 +50,10 @@ class Started(Coroutine[Any, Any, T]):
     def __init__(self, first: asyncio.Future[Any], rest: Coroutine[Any, Any, T]) -> None:
         self._first = first
         self._rest = rest
+
+    def then(self, rest: Coroutine[Any, Any, U]) -> "Started[U]":
+        """For a `rest` that begins by awaiting this one."""
+        return Started(self._first, rest)
 
     def __await__(self) -> Generator[Any, None, T]:
         return self._rest.__await__()

@@ -90,7 +90,7 @@ class Steps(Channel):
 
     def run(
         self, draft: Drafted, key: str | None, finish: Callable[[Wire], Awaitable[T]], prompt: bool = False
-    ) -> Pending[T]:
+    ) -> Started[T]:
         """Gets a step accepted, then lets `finish` turn that reply into the call's value.
 
         With `prompt`, the node answers as soon as it has accepted the step.
@@ -114,7 +114,7 @@ class Steps(Channel):
             self._offer.hurry()
         return Started(turn.accepted, self._result(turn.accepted, finish, turn))
 
-    def complete(self, draft: Drafted, key: str | None, read: Callable[[Wire], Awaitable[T]]) -> Pending[T]:
+    def complete(self, draft: Drafted, key: str | None, read: Callable[[Wire], Awaitable[T]]) -> Started[T]:
         """Runs a step to its end, and raises its error."""
 
         async def finish(accepted: Wire) -> T:

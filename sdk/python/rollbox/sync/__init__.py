@@ -18,6 +18,8 @@ class Files(Blocking[_files.Files]):
     read_text = blocking(_files.Files.read_text)
     list = blocking(_files.Files.list)
     remove = blocking(_files.Files.remove)
+    upload = blocking(_files.Files.upload)
+    download = blocking(_files.Files.download)
 
 
 class Stdin(Blocking[_process.Stdin]):
