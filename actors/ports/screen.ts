@@ -12,7 +12,8 @@ export interface MouseWork {
   readonly gesture: 'move' | 'click' | 'double-click' | 'drag' | 'scroll';
   readonly from: Point;
   readonly to: Point;
-  readonly wheel: { readonly down: number; readonly right: number };
+  /** Clicks of the wheel. Negative is up. */
+  readonly down: number;
   readonly button: 'left' | 'middle' | 'right';
   readonly hold: Chord;
 }

@@ -46,9 +46,8 @@ export const mouseFields = {
   y: pixel,
   toX: pixel.nullish(),
   toY: pixel.nullish(),
-  /** Clicks of the wheel. Negative is up, or left. */
+  /** Clicks of the wheel. Negative is up. QEMU's tablets have no wheel that turns sideways. */
   down: wheel.nullish(),
-  right: wheel.nullish(),
   button: z.enum(['left', 'middle', 'right']).nullish(),
   /** Keys that are down throughout. */
   hold: chord.nullish(),
@@ -75,11 +74,10 @@ export function checkKeyboard({ text, keys }: Keyboard, context: z.RefinementCtx
 }
 
 export function checkMouse(mouse: Mouse, context: z.RefinementCtx): void {
-  const { gesture, toX, toY, down, right, button } = mouse;
+  const { gesture, toX, toY, down, button } = mouse;
   if (gesture === 'drag' ? toX == null || toY == null : (toX ?? toY) != null)
     context.addIssue('"toX" and "toY" are for a drag, which needs both');
-  if ((gesture === 'scroll') !== ((down ?? right) != null))
-    context.addIssue('"down" and "right" are for a scroll, which needs one');
+  if ((gesture === 'scroll') !== (down != null)) context.addIssue('"down" is for a scroll, which needs it');
   if (button != null && (gesture === 'move' || gesture === 'scroll'))
     context.addIssue(`a ${gesture} has no "button"`);
 }

@@ -21,13 +21,13 @@ export function screenWorkOf(action: ScreenAction): ScreenWork {
       return { kind: 'keyboard', chords: chords.map((chord) => chord!), delayMs };
     }
     case 'mouse': {
-      const { gesture, x, y, toX, toY, down, right, button, hold } = action;
+      const { gesture, x, y, toX, toY, down, button, hold } = action;
       return {
         kind: 'mouse',
         gesture,
         from: { x, y },
         to: { x: toX ?? x, y: toY ?? y },
-        wheel: { down: down ?? 0, right: right ?? 0 },
+        down: down ?? 0,
         button: button ?? 'left',
         hold: hold ? chordNamed(hold)! : [],
       };

@@ -47,11 +47,7 @@ function moveTo({ x, y }: Point, { width, height }: ScreenSize): Batch {
 
 const click = (name: string): Batch[] => [button(name, true), button(name, false)];
 
-function turns(count: number, forward: string, back: string): Batch[] {
-  return Array.from({ length: Math.abs(count) }, () => click(count > 0 ? forward : back)).flat();
-}
-
-function gestureBatches({ gesture, from, to, wheel, button: name }: MouseWork, size: ScreenSize): Batch[] {
+function gestureBatches({ gesture, from, to, down, button: name }: MouseWork, size: ScreenSize): Batch[] {
   switch (gesture) {
     case 'move':
       return [];
@@ -60,10 +56,7 @@ function gestureBatches({ gesture, from, to, wheel, button: name }: MouseWork, s
     case 'double-click':
       return [...click(name), ...click(name)];
     case 'scroll':
-      return [
-        ...turns(wheel.down, 'wheel-down', 'wheel-up'),
-        ...turns(wheel.right, 'wheel-right', 'wheel-left'),
-      ];
+      return Array.from({ length: Math.abs(down) }, () => click(down > 0 ? 'wheel-down' : 'wheel-up')).flat();
     case 'drag': {
       const arrival = moveTo(to, size);
       const way = Array.from({ length: DRAG_MOVES - 1 }, (_, index) => {

@@ -69,7 +69,7 @@ t.test('keys, the screen and the serial port, and their replay', async (t) => {
   });
   await t.rejects(box.serial.read({ offset: nextOffset + 1 }), { code: 'invalid', message: /past the/ });
   await box.mouse.drag(1, 1, 719, 399, { hold: 'ctrl' });
-  await box.mouse.scroll(1, 1, { down: 1, right: -1 });
+  await box.mouse.scroll(1, 1, { down: -1 });
   await t.rejects(box.mouse.click(720, 0), { code: 'invalid', message: /720 by 400/ });
   await t.rejects(box.exec('true'), { code: 'unsupported', message: /no Rollbox guest/ });
   await t.rejects(box.files.read('/x'), { code: 'unsupported', blame: 'caller' });

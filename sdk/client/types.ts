@@ -138,10 +138,9 @@ export interface ButtonOptions extends MouseOptions {
   readonly button?: 'left' | 'middle' | 'right';
 }
 
-/** Clicks of the wheel. Negative is up, or left. */
 export interface ScrollOptions extends MouseOptions {
-  readonly down?: number;
-  readonly right?: number;
+  /** Clicks of the wheel. Negative is up. */
+  readonly down: number;
 }
 
 export interface SerialWriteOptions extends StepOptions {

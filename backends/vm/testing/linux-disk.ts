@@ -24,16 +24,15 @@ export interface LinuxDisk {
   readonly store: string;
   readonly system: SystemDisk;
   readonly kernel: Kernel;
-  readonly moreModules?: readonly string[];
 }
 
-async function makeInitramfs({ kernel, moreModules = [] }: LinuxDisk, scratch: string): Promise<string> {
+async function makeInitramfs({ kernel }: LinuxDisk, scratch: string): Promise<string> {
   const tree = join(scratch, 'initramfs');
   for (const name of ['bin', 'modules']) await mkdir(join(tree, name), { recursive: true });
   await copyFile('/bin/busybox', join(tree, 'bin/busybox'));
   await writeFile(join(tree, 'init'), INIT);
   await chmod(join(tree, 'init'), 0o755);
-  const modules = await readModules(kernel, [...MODULES, ...moreModules]);
+  const modules = await readModules(kernel, MODULES);
   for (const [index, data] of [...modules.values()].entries())
     await writeFile(join(tree, 'modules', `${100 + index}.ko`), data);
   await runTool('sh', ['-c', 'cd "$0" && find . | busybox cpio -o -H newc > "$0.cpio"', tree]);
