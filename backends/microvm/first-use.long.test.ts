@@ -17,14 +17,13 @@ const file = join(dirname(node.home), 'home.ext4');
 mkdirSync(node.home);
 await runTool('mke2fs', ['-q', '-t', 'ext4', '-b', '4096', file, `${HOME_MB}M`]);
 await runTool('mount', ['-o', 'loop', file, node.home]);
-let backend: MicrovmBackend | undefined;
 t.teardown(async () => {
-  await backend?.close();
   await node.removeEverything();
   await runTool('umount', ['--lazy', node.home]);
 });
 await node.reopen();
-backend = new MicrovmBackend({ site: machineSite(node.backend, SILENT) });
+const backend = new MicrovmBackend({ site: machineSite(node.backend, SILENT) });
+t.teardown(() => backend.close());
 
 const placement = await new Site(backend).placement();
 const heard: string[] = [];

@@ -35,7 +35,8 @@ export class InitClient {
     const tag = `${this.#prefix}${++this.#lastNumber}`;
     return new Promise((resolve, reject) => {
       const unanswered = (): void => reject(new Unanswered(`the machine did not answer "${words[0]}"`));
-      if (socket.destroyed) return unanswered();
+      // Until its 'close', this socket would be given to the next try too.
+      if (socket.destroyed) return void setTimeout(unanswered, 1);
       this.#asked.set(tag, (answer) => {
         this.#asked.delete(tag);
         if (!answer) unanswered();
