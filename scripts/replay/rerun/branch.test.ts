@@ -113,8 +113,8 @@ t.test('a step that ends otherwise fails the branch, or is reported', async (t) 
   await box.exec('true');
   const options = { name: 'moody-2', secrets: { MOOD: 'sour' }, ...brisk };
   const difference = { step: 1, branchStep: 1, field: 'outcome', recorded: 'exit 0', now: 'exit 1' };
-  for (const _ of ['first', 'resumed'])
-    await t.rejects(client.branch('moody', options), { code: 'diverged', details: { difference } });
+  for (const call of ['first', 'resumed'])
+    await t.rejects(client.branch('moody', options), { code: 'diverged', details: { difference } }, call);
   t.has((await client.history('moody-2')).sandbox, { status: 'stopped', stepCount: 1 });
   const branch = await client.branch('moody', { ...options, ifExists: 'restart', ifDifferent: 'continue' });
   t.same(branch.differences, [difference]);
