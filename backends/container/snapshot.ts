@@ -1,4 +1,4 @@
-// Makes a layer of what a container has written.
+// Makes a layer of what a sandbox has written.
 import { randomUUID } from 'node:crypto';
 import { mkdir, rm, statfs, writeFile } from 'node:fs/promises';
 import { availableParallelism } from 'node:os';
@@ -20,15 +20,21 @@ import type { Workshop } from './workshop.js';
 
 /** Each keeps a core and the disk busy. There are enough that a few large ones do not hold up all the small. */
 const PACKS_AT_ONCE = Math.min(Math.max(availableParallelism(), 4), 16);
+const packing = pLimit(PACKS_AT_ONCE);
 const SETTLE_MS = 120_000;
 const SETTLE_POLL_MS = 250;
+
+/** Gives the packer's verdict. */
+type Packer = (pack: Pack) => Promise<string>;
 
 export interface SnapshotPorts {
   readonly home: string;
   readonly store: string;
-  workshop(): Promise<Workshop>;
+  workshop(): Promise<Pick<Workshop, 'launcher' | 'layers'>>;
   freeze(id: string): Promise<void>;
   thaw(id: string): Promise<void>;
+  /** For a virtual machine, whose writable layer is out of the host's reach. */
+  readonly machine?: { readonly folder: string; readonly pack: Packer };
 }
 
 interface Task extends Omit<Pack, 'file' | 'bounds'> {
@@ -37,9 +43,16 @@ interface Task extends Omit<Pack, 'file' | 'bounds'> {
   readonly signal: AbortSignal | undefined;
 }
 
-export class Snapshots {
-  readonly #packing = pLimit(PACKS_AT_ONCE);
+/** Any failure of a snapshot, as the error that its caller gets. */
+export function snapshotError(error: unknown): RollboxError {
+  if (error instanceof RollboxError) return error;
+  if (isErrno(error, 'ENOSPC', 'EDQUOT')) {
+    return failure('overloaded', `There is no room for a snapshot (${messageOf(error)}). Free some disk.`);
+  }
+  return failure('unavailable', `This node could not take the snapshot (${messageOf(error)}). Try again.`);
+}
 
+export class Snapshots {
   constructor(private readonly ports: SnapshotPorts) {}
 
   async take(id: string, image: ResolvedImage, signal?: AbortSignal): Promise<ResolvedImage> {
@@ -49,11 +62,7 @@ export class Snapshots {
     try {
       return { ...image, layers: await this.#stackWithChanges(id, image.layers, signal) };
     } catch (error) {
-      if (error instanceof RollboxError) throw error;
-      if (isErrno(error, 'ENOSPC', 'EDQUOT')) {
-        throw failure('overloaded', `There is no room for a snapshot (${messageOf(error)}). Free some disk.`);
-      }
-      throw failure('unavailable', `This node could not take the snapshot (${messageOf(error)}). Try again.`);
+      throw snapshotError(error);
     } finally {
       signal?.removeEventListener('abort', giveUp);
       await this.discard(id);
@@ -70,12 +79,12 @@ export class Snapshots {
   }
 
   #scratch(id: string): string {
-    return join(sandboxFolder(this.ports.home, id), 'snapshot');
+    return join(this.ports.machine?.folder ?? sandboxFolder(this.ports.home, id), 'snapshot');
   }
 
   async #stackWithChanges(id: string, stack: readonly string[], signal?: AbortSignal): Promise<string[]> {
     const { launcher, layers } = await this.ports.workshop();
-    const { upper } = this.#writable(id);
+    const upper = this.ports.machine ? '' : this.#writable(id).upper;
     const isFull = stack.length >= LIMITS.layers;
     return layers.using(stack, async (folders) => {
       const top = folders.slice(-1);
@@ -109,10 +118,11 @@ export class Snapshots {
     // A call on a hung store may outlive this attempt, and must not find the next one's file.
     const pack = { ...task, file: join(this.#scratch(id), randomUUID()), bounds: boundsOn(blocks * bsize) };
     const verdict = await this.#inTurn(signal, async () => {
-      if (!isLive) return this.#run([], pack, signal);
+      if (!isLive) return this.#run(this.#onHost([]), pack, signal);
       try {
         await this.ports.freeze(id);
-        const verdict = await this.#run(this.#writable(id).reach, pack, signal);
+        if (this.ports.machine) return await this.#run(this.ports.machine.pack, pack, signal);
+        const verdict = await this.#run(this.#onHost(this.#writable(id).reach), pack, signal);
         // It throws if the host's disk has lost writes meanwhile.
         this.#writable(id);
         return verdict;
@@ -129,20 +139,23 @@ export class Snapshots {
       signal?.throwIfAborted();
       const leave = (): void => reject(new Error('it was given up'));
       signal?.addEventListener('abort', leave);
-      void this.#packing(async () => {
+      void packing(async () => {
         signal?.removeEventListener('abort', leave);
         if (!signal?.aborted) await work().then(resolve, reject);
       });
     });
   }
 
+  #onHost(reach: Instruction[]): Packer {
+    return async (pack) => (await this.ports.workshop()).launcher.run([...reach, packInstruction(pack)]);
+  }
+
   /** A freeze does not cut a long write short. Thawing before the next try would let another begin. */
-  async #run(reach: Instruction[], pack: Pack, signal: AbortSignal | undefined): Promise<string> {
-    const { launcher } = await this.ports.workshop();
+  async #run(packer: Packer, pack: Pack, signal: AbortSignal | undefined): Promise<string> {
     for (const untilMs = performance.now() + SETTLE_MS; ; await delay(SETTLE_POLL_MS)) {
       await writeFile(pack.file, '');
       signal?.throwIfAborted();
-      const verdict = await launcher.run([...reach, packInstruction(pack)]);
+      const verdict = await packer(pack);
       if (verdict !== 'changed' || performance.now() > untilMs) return verdict;
     }
   }

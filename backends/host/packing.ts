@@ -43,6 +43,20 @@ export interface Pack {
   readonly bounds: PackBounds;
 }
 
+export const uuidOf = (stack: readonly string[]): string =>
+  createHash('sha256').update(stack.join()).digest('hex');
+
+export function boundWords({
+  bytes,
+  paddingBytes,
+  entries,
+  depth,
+  spareBytes,
+  timeMs,
+}: PackBounds): number[] {
+  return [bytes, paddingBytes, entries, depth, spareBytes, timeMs];
+}
+
 export function packInstruction({
   upper,
   earlier,
@@ -52,11 +66,10 @@ export function packInstruction({
   file,
   bounds,
 }: Pack): Instruction {
-  const uuid = createHash('sha256').update(stack.join()).digest('hex');
-  const { bytes, paddingBytes, entries, depth, spareBytes, timeMs } = bounds;
   return [
-    ...(['pack', upper, earlier ?? '', file, uuid, SANDBOX_IDS.first, SANDBOX_IDS.count] as const),
-    ...([bytes, paddingBytes, entries, depth, spareBytes, timeMs, merge ? 'merge' : 'add'] as const),
+    ...(['pack', upper, earlier ?? '', file, uuidOf(stack), SANDBOX_IDS.first, SANDBOX_IDS.count] as const),
+    ...boundWords(bounds),
+    merge ? 'merge' : 'add',
     lower.join(':'),
   ];
 }
@@ -79,6 +92,8 @@ function refusal(verdict: string, { bounds, stack }: Pack): RollboxError {
       return cannot(`its folders nest more than ${bounds.depth} deep. Remove the deepest`);
     case 'xattrs':
       return cannot('a file has extended attributes that are too large, malformed or of an unknown kind');
+    case 'malformed':
+      return cannot('what its machine sent is no tree of files');
     case 'layers':
       return failure(
         'unsupported',
@@ -102,6 +117,12 @@ function refusal(verdict: string, { bounds, stack }: Pack): RollboxError {
     case 'abandoned':
       return failure('unavailable', 'The snapshot was given up, as its sandbox or its node is stopping.');
     default:
+      if (verdict.startsWith('failed ')) {
+        return failure(
+          'unavailable',
+          `The machine could not read its files (${JSON.stringify(verdict)}). Try again.`,
+        );
+      }
       return failure('internal', `The packer answered ${JSON.stringify(verdict)}.`);
   }
 }

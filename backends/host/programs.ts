@@ -59,6 +59,8 @@ export interface Recipe {
   readonly owner: string;
   /** Other files that those include, from backends/. */
   readonly includes?: readonly string[];
+  /** Sources of other programs that are compiled with them, and their headers, from backends/. */
+  readonly links?: readonly string[];
   readonly make?: Make;
 }
 
@@ -67,16 +69,17 @@ export async function buildProgram(
   { store, home, onProgress }: ProgramOptions,
   recipe: Recipe,
 ): Promise<string> {
-  const { name, owner, includes = [], make = compile } = recipe;
+  const { name, owner, includes = [], links = [], make = compile } = recipe;
   const folder = join(BACKENDS, owner, 'program');
   const files = (await readdir(folder)).filter((file) => /\.[ch]$/.test(file)).sort();
   const hash = createHash('sha256').update(JSON.stringify([process.arch, FLAGS, files]));
   for (const file of files) hash.update(await readFile(join(folder, file))).update('\0');
-  for (const file of includes) hash.update(await readFile(join(BACKENDS, file))).update('\0');
+  for (const file of [...includes, ...links]) hash.update(await readFile(join(BACKENDS, file))).update('\0');
   const path = resolve(localPlace(store, home), 'programs', `${name}-${hash.digest('hex').slice(0, 16)}`);
   if (await unlessMissing(stat(path))) return path;
   onProgress?.(`Compiling the ${name} program`);
-  const sources = files.filter((file) => file.endsWith('.c')).map((file) => join(folder, file));
+  const paths = [...files.map((file) => join(folder, file)), ...links.map((file) => join(BACKENDS, file))];
+  const sources = paths.filter((file) => file.endsWith('.c'));
   await publish(path, (draft) => make(sources, draft));
   return path;
 }

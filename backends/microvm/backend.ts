@@ -13,6 +13,7 @@ import { StartSlots } from '../container/start-slots.js';
 import { lostError } from '../guest/link.js';
 import { InitClient } from '../guest/machine/init-client.js';
 import { type MachineGuest, connectMachineGuest } from '../guest/machine/machine-guest.js';
+import { snapshotFiles } from '../guest/machine/snapshot.js';
 import { FirstUse } from '../host/qemu/first-use.js';
 import type { MachineSite } from '../host/qemu/qemu-process.js';
 import { Runner } from '../host/qemu/runner.js';
@@ -134,8 +135,8 @@ export class MicrovmBackend implements Backend {
     return Math.max(0, beforeMb - (await heldMb()));
   }
 
-  async snapshot(): Promise<ResolvedImage> {
-    throw failure('unsupported', 'A microVM has no snapshots yet.');
+  async snapshot(id: string, image: ResolvedImage, signal?: AbortSignal): Promise<ResolvedImage> {
+    return snapshotFiles(this.guestOf(id), image, signal);
   }
 
   async measure(ids: readonly string[]): Promise<(Use | null)[]> {

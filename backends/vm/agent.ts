@@ -2,6 +2,7 @@
 import { readdirSync } from 'node:fs';
 import { chmod, copyFile, mkdir, rm, symlink, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
+import { PACKER } from '../guest/machine/initramfs.js';
 import { BACKENDS, type ProgramOptions, buildProgram, buildPrograms, compile } from '../host/programs.js';
 
 const INIT = 'guest/machine/program';
@@ -29,7 +30,7 @@ export function buildAgent(options: ProgramOptions): Promise<string> {
   const shared = includes.filter((file) => file.endsWith('.c')).map((file) => join(BACKENDS, file));
   const make = (sources: string[], output: string): Promise<unknown> =>
     compile(['-DFULL_VM', ...sources, ...shared], output);
-  return buildProgram(options, { name: 'agent', owner: 'vm', includes, make });
+  return buildProgram(options, { name: 'agent', owner: 'vm', includes, links: PACKER, make });
 }
 
 /** Puts the guest below `root`, as a service that systemd starts. Gives the files' paths from there. */

@@ -11,6 +11,7 @@ import { resolverOf } from '../container/resolver.js';
 import { lostError } from '../guest/link.js';
 import { InitClient } from '../guest/machine/init-client.js';
 import { type MachineGuest, connectMachineGuest } from '../guest/machine/machine-guest.js';
+import { snapshotFiles } from '../guest/machine/snapshot.js';
 import { FirstUse } from '../host/qemu/first-use.js';
 import type { MachineSite } from '../host/qemu/qemu-process.js';
 import { Runner } from '../host/qemu/runner.js';
@@ -118,7 +119,7 @@ export class VmBackend implements Backend {
 
   async snapshot(id: string, image: ResolvedImage, signal?: AbortSignal): Promise<ResolvedImage> {
     const { machine, inside } = this.guestOf(id);
-    if (!isDisk(image)) throw failure('unsupported', 'A full VM on an image of files has no snapshots yet.');
+    if (!isDisk(image)) return snapshotFiles(inside!, image, signal);
     const atRest = async (copy: () => Promise<unknown>): Promise<unknown> => {
       try {
         await inside?.freeze();

@@ -6,9 +6,9 @@ import { onLines } from '../../host/qemu/lines.js';
 import type { Machine } from '../../host/qemu/machine.js';
 
 /** The plan's sockets, and the devices that carry them. */
-export const INIT_SOCKETS = ['control', 'channel'];
+export const INIT_SOCKETS = ['control', 'channel', 'files'];
 export const INIT_DEVICES = [
-  ...['-device', 'virtio-serial-pci,max_ports=3'],
+  ...['-device', 'virtio-serial-pci,max_ports=4'],
   ...INIT_SOCKETS.flatMap((name) => ['-device', `virtserialport,chardev=${name},name=rollbox.${name}`]),
 ];
 

@@ -6,8 +6,19 @@ import { type Kernel, readModules } from './kernel.js';
 const FOLDER = 0o040755;
 const PROGRAM = 0o100755;
 
+/** program/packing.c runs the host's packer, all but the part that writes the layer. */
+export const PACKER = [
+  'erofs.h',
+  'launcher.h',
+  'pack.h',
+  'pack.c',
+  'pack_attributes.c',
+  'pack_bounds.c',
+  'pack_folders.c',
+].map((file) => `host/program/${file}`);
+
 export function buildInit(options: ProgramOptions): Promise<string> {
-  return buildProgram(options, { name: 'init', owner: 'guest/machine' });
+  return buildProgram(options, { name: 'init', owner: 'guest/machine', links: PACKER });
 }
 
 function entry(name: string, mode: number, data: Buffer = Buffer.alloc(0)): Buffer[] {

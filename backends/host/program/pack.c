@@ -199,17 +199,10 @@ static bool is_unchanged(int upper, int inherited) {
 /* Prints one word, which packing.ts explains. */
 void pack_layer(char **args) {
   const char *upper = args[0], *lower = args[1], *file = args[2];
-  uint8_t uuid[16] = {0};
-  for (size_t index = 0; index < sizeof uuid && index < strlen(args[3]) / 2; index++) {
-    sscanf(args[3] + 2 * index, "%2hhx", &uuid[index]);
-  }
+  uint8_t uuid[16];
+  read_uuid(args[3], uuid);
   set_id_range(atol(args[4]), atol(args[5]));
-  bounds = (struct bounds){.bytes = atoll(args[6]),
-                           .padding_bytes = atoll(args[7]),
-                           .entries = atoll(args[8]),
-                           .depth = atoll(args[9]),
-                           .spare_bytes = atoll(args[10]),
-                           .deadline_ms = now_ms() + atoll(args[11])};
+  read_bounds(args + 6);
 
   /* The launcher ends with the daemon. */
   must(prctl(PR_SET_PDEATHSIG, SIGKILL), "prctl");

@@ -8,11 +8,14 @@ enum { READ_FLAGS = O_RDONLY | O_NOFOLLOW | O_NOATIME | O_NONBLOCK | O_NOCTTY };
 /* What a name takes in memory beside its bytes. */
 enum { ENTRY_OVERHEAD = 64 };
 
-/* pack_bounds.c. packing.ts explains the bounds and the verdicts. */
+/* pack_bounds.c and pack_output.c. packing.ts explains the bounds and the verdicts. */
 extern struct bounds {
   uint64_t bytes, padding_bytes, entries, depth, spare_bytes, deadline_ms;
   int output;
 } bounds;
+/* Takes the six words of `boundWords`. */
+void read_bounds(char **args);
+void read_uuid(const char *text, uint8_t uuid[16]);
 _Noreturn void conclude(const char *verdict);
 /* Concludes if the pack may not go on, with `coming` more bytes to write, or a layer of `total` bytes. */
 void check_bounds(uint64_t total, uint64_t coming);
@@ -50,6 +53,8 @@ void add_notes(struct attributes *attributes, const struct path *below, const st
 #define OVERLAY_XATTR "trusted.overlay."
 /* On the root of every layer that `pack` makes. The overlay hides it, and no sandbox can set it. */
 #define SNAPSHOT_MARK OVERLAY_XATTR "rollbox"
+/* Whether a layer leaves that extended attribute out. */
+bool is_hosts(const char *name);
 void set_id_range(uint32_t first, uint32_t count);
 /* Of `name` in the current folder, whose status is `stat`. The caller frees `xattrs`. */
 struct attributes read_attributes(const char *name, const struct stat *stat);

@@ -32,7 +32,7 @@ static bool starts_with(const char *text, const char *start) {
 static bool is_acl(const char *name) { return starts_with(name, "system.posix_acl_"); }
 
 /* These are the overlay's notes, or what the host's file system and security modules put on every file. */
-static bool is_hosts(const char *name) {
+bool is_hosts(const char *name) {
   static const char *const STARTS[] = {OVERLAY_XATTR,  "trusted.SGI_", "security.selinux", "security.SMACK64",
                                        "security.ima", "security.evm", "system.",          "btrfs."};
   for (size_t index = 0; index < sizeof STARTS / sizeof *STARTS; index++) {

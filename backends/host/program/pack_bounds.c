@@ -1,22 +1,32 @@
-/* Keeps a pack within its time, memory and disk, whatever the tree holds. */
+/* Keeps a pack within its memory and other bounds, whatever the tree holds. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/statvfs.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "launcher.h"
 #include "pack.h"
 
-enum { LOOK_EVERY_MS = 20, LOOK_ABOVE_BYTES = 1 << 20, MEMORY_BYTES_MAX = 256 << 20 };
+enum { MEMORY_BYTES_MAX = 256 << 20 };
 
 struct bounds bounds;
 
-void conclude(const char *verdict) {
-  dprintf(STDOUT_FILENO, "%s", verdict);
-  _exit(0);
+void read_bounds(char **args) {
+  bounds = (struct bounds){.bytes = atoll(args[0]),
+                           .padding_bytes = atoll(args[1]),
+                           .entries = atoll(args[2]),
+                           .depth = atoll(args[3]),
+                           .spare_bytes = atoll(args[4]),
+                           .deadline_ms = now_ms() + atoll(args[5])};
+}
+
+void read_uuid(const char *text, uint8_t uuid[16]) {
+  memset(uuid, 0, 16);
+  for (size_t index = 0; index < 16 && index < strlen(text) / 2; index++) {
+    sscanf(text + 2 * index, "%2hhx", &uuid[index]);
+  }
 }
 
 void *resize(void *memory, size_t size) {
@@ -30,23 +40,6 @@ uint64_t now_ms(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return now.tv_sec * 1000ULL + now.tv_nsec / 1000000;
-}
-
-void check_bounds(uint64_t total, uint64_t coming) {
-  static uint64_t next_look_ms, largest;
-  if (total > bounds.bytes) conclude("bytes");
-  if (total > largest) largest = total;
-  uint64_t now = now_ms();
-  if (now < next_look_ms && coming < LOOK_ABOVE_BYTES) return;
-  next_look_ms = now + LOOK_EVERY_MS;
-  struct stat file;
-  struct statvfs disk;
-  must(fstat(bounds.output, &file), "output");
-  must(fstatvfs(bounds.output, &disk), "output");
-  if (file.st_nlink == 0) conclude("abandoned");
-  /* The store may be on the same disk, and takes a copy. */
-  if ((uint64_t)disk.f_bavail * disk.f_frsize < bounds.spare_bytes + coming + largest) conclude("no-room");
-  if (now > bounds.deadline_ms) conclude("late");
 }
 
 long unless_changed(long result, const char *what) {

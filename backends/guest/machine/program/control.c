@@ -23,7 +23,7 @@ static bool is_serving;
 
 static void do_ping(char **words) { (void)words; }
 static void do_connect(char **words) { relay_connect(words[0]); }
-static void do_thaw(char **words) { (void)words, write_file(WORKLOAD "/cgroup.freeze", "0"); }
+static void do_thaw(char **words) { (void)words, packing_stop(), write_file(WORKLOAD "/cgroup.freeze", "0"); }
 
 // A process that has not stopped by then waits for a disk, and will run none of its own code.
 static void do_freeze(char **words) {
@@ -88,6 +88,7 @@ static const struct request {
     {"seed", 1, do_seed},     {"time", 1, do_time},       {"freeze", 0, do_freeze},
     {"thaw", 0, do_thaw},     {"excuse", 1, do_excuse},   {"cache", 0, do_cache},
     {"drop-caches", 0, do_drop_caches},
+    {"pack", 4, packing_start}, {"pack-check", 0, packing_check},
 #ifdef FULL_VM
     {"system", 3, start_system}, {"system-up", 0, require_system}, {"limits", 3, limit_commands},
     {"sync", 0, sync_system},

@@ -40,6 +40,14 @@ void control_tell(const char *event);
 // Makes `why` the answer to the request that is being served, and does not return. Returns if there is none.
 void control_fail(const char *why);
 
+// packing.c and tree_stream.c: the requests that send the writable layer to the host.
+void packing_start(char **words);
+void packing_check(char **words);
+void packing_stop(void);
+// In the packer, tells the host why it has failed, and does not return.
+void packing_fail(const char *why);
+void stream_begin(int port, const char *nonce);
+
 // backends/vm/program: the requests that only a full VM has.
 void start_system(char **words);
 void require_system(char **words);

@@ -15,6 +15,7 @@ long must(long result, const char *what) {
   if (result >= 0) return result;
   char why[256];
   snprintf(why, sizeof why, "%s: %m", what);
+  packing_fail(why);
   control_fail(why);
   dprintf(STDERR_FILENO, "rollbox-init: %s\n", why);
   _exit(1);
