@@ -4,6 +4,7 @@ import { failure, hasCode } from '../../actors/protocol/errors.js';
 import type { ResolvedImage } from '../../actors/protocol/options.js';
 import { unlessMissing } from '../host/tools.js';
 import { isDisk } from '../images/disk-image.js';
+import { isMemory } from '../images/memory-image.js';
 import { PromptAnswers } from '../images/prompt-answers.js';
 import { withSecondLook } from '../images/second-look.js';
 import { isShared, readdir } from '../images/store-fs.js';
@@ -11,7 +12,7 @@ import { resolveImage } from '../images/store.js';
 
 export function resolverOf(
   store: string,
-  { bootsDisks = false } = {},
+  { bootsDisks = false, restoresMemory = false } = {},
 ): (image: string, layers: readonly string[]) => Promise<ResolvedImage> {
   const answers = new PromptAnswers<ResolvedImage>(store);
 
@@ -28,6 +29,12 @@ export function resolverOf(
       throw failure(
         'unsupported',
         `${JSON.stringify(image)} is a disk, which only a full VM boots. Use backend: 'vm'.`,
+      );
+    }
+    if (found && isMemory(found) && !restoresMemory) {
+      throw failure(
+        'unsupported',
+        `${JSON.stringify(image)} is a microVM's memory, which only a microVM goes on from. Use backend: 'microvm', or a snapshot.`,
       );
     }
     if (found) return found;

@@ -3,7 +3,7 @@ import { failure } from '../../actors/protocol/errors.js';
 import type { OutputPieces } from '../../actors/protocol/results.js';
 import { commandEnd, errorOf, forgottenError, probeError, sawOomKill, stalledError } from './ends.js';
 import { lostError, type Link } from './link.js';
-import type { ConnectedGuest, GuestOptions } from './options.js';
+import type { ConnectedGuest, GuestOptions, Inheritance } from './options.js';
 import * as replies from './replies.js';
 import * as requests from './requests.js';
 import type { Secrets } from './secrets.js';
@@ -18,14 +18,33 @@ function sourceOf(work: Work): Source | null {
   return 'stdin' in work ? work.stdin : null;
 }
 
-/** The `Guest` port over a link. It keeps nothing about a step but the calls that are waiting for it. */
+/** The `Guest` port over a link. It keeps little about a step but the calls that are waiting for it. */
 export class GuestClient implements ConnectedGuest {
+  readonly highWater: number;
+  private lastStep: number;
+  /** The commands and terminals that are open. */
+  private readonly processes = new Set<number>();
+
   constructor(
     private readonly link: Link,
     private readonly options: GuestOptions,
-    readonly highWater: number,
+    guestsHighWater: number,
     private secrets: Secrets,
-  ) {}
+  ) {
+    this.highWater = this.lastStep = Math.max(0, guestsHighWater - this.inGuest(0));
+  }
+
+  private inGuest(number: number): number {
+    return (this.options.inheritance?.lastStep ?? 0) + number;
+  }
+
+  inheritance(): Inheritance {
+    const own = [...this.processes].map((number) => this.inGuest(number));
+    return {
+      lastStep: this.inGuest(this.lastStep),
+      processes: [...(this.options.inheritance?.processes ?? []), ...own],
+    };
+  }
 
   get secretValues(): readonly string[] {
     return this.secrets.values;
@@ -52,6 +71,8 @@ export class GuestClient implements ConnectedGuest {
 
   run(number: number, work: Work): Promise<WorkResult> {
     const { witness } = this.options;
+    this.lastStep = Math.max(this.lastStep, number);
+    if (work.kind === 'exec' || work.kind === 'terminal') this.processes.add(number);
     const perform = (): Promise<WorkResult> => this.perform(number, work);
     // Processes can be ended in any sandbox.
     return witness && work.kind !== 'signal' && work.kind !== 'kill-all'
@@ -60,7 +81,8 @@ export class GuestClient implements ConnectedGuest {
   }
 
   private async perform(number: number, work: Work): Promise<WorkResult> {
-    const request = requests.start(number, work, this.options.placement.spec, this.secrets);
+    const aimed = 'step' in work ? { ...work, step: this.inGuest(work.step) } : work;
+    const request = requests.start(this.inGuest(number), aimed, this.options.placement.spec, this.secrets);
     const ending = this.link.call(request, replies.end);
     if (work.kind === 'read') return this.read(number, work, ending);
     if (work.kind === 'list') return this.list(number, work, ending);
@@ -101,7 +123,9 @@ export class GuestClient implements ConnectedGuest {
 
   private async feed(number: number, source: Source): Promise<void> {
     const send = (offset: number, data: Uint8Array): Promise<ReturnType<typeof replies.fed>> =>
-      this.link.call(requests.feed(number, offset, data), (reader) => replies.fed(reader, source.sizeBytes));
+      this.link.call(requests.feed(this.inGuest(number), offset, data), (reader) =>
+        replies.fed(reader, source.sizeBytes),
+      );
     let offset = 0;
     if (number <= this.highWater) {
       const { received, wantsMore } = await send(0, NOTHING);
@@ -155,7 +179,7 @@ export class GuestClient implements ConnectedGuest {
     // A lost guest fails the call for the next chunk too, if there ever is one.
     ending.catch(ignore);
     for (let offset = 0; ;) {
-      const chunk = await this.link.call(requests.content(number, offset), (reader) =>
+      const chunk = await this.link.call(requests.content(this.inGuest(number), offset), (reader) =>
         reader.bytes(Math.min(PIECE_BYTES_MAX, bytesMax - offset)),
       );
       if (chunk.length === 0) return this.requireResult(number, work, await ending);
@@ -195,7 +219,8 @@ export class GuestClient implements ConnectedGuest {
   }
 
   acknowledge(number: number): void {
-    this.link.call(requests.forget(number), ignore).catch(ignore);
+    this.processes.delete(number);
+    this.link.call(requests.forget(this.inGuest(number)), ignore).catch(ignore);
   }
 
   private pieces(
@@ -204,8 +229,9 @@ export class GuestClient implements ConnectedGuest {
     stderrOffset: number,
     waitMs: number,
   ): Promise<[replies.Piece, replies.Piece]> {
-    return this.link.call(requests.output(number, stdoutOffset, stderrOffset, waitMs), (reader) =>
-      replies.pieces(reader, stdoutOffset, stderrOffset),
+    return this.link.call(
+      requests.output(this.inGuest(number), stdoutOffset, stderrOffset, waitMs),
+      (reader) => replies.pieces(reader, stdoutOffset, stderrOffset),
     );
   }
 
@@ -223,12 +249,12 @@ export class GuestClient implements ConnectedGuest {
   }
 
   async type(number: number, offset: number, data: Uint8Array): Promise<number> {
-    const request = requests.type(number, offset, data.subarray(0, PIECE_BYTES_MAX));
+    const request = requests.type(this.inGuest(number), offset, data.subarray(0, PIECE_BYTES_MAX));
     return this.link.call(request, (reader) => reader.u64());
   }
 
   async resize(number: number, size: TerminalSize): Promise<void> {
-    await this.link.call(requests.resize(number, size), ignore);
+    await this.link.call(requests.resize(this.inGuest(number), size), ignore);
   }
 
   async setClock(state: 'stopped' | 'running'): Promise<void> {

@@ -6,7 +6,7 @@ import type { Greeting } from './replies.js';
 import { Secrets } from './secrets.js';
 import { Nonsense, PROTOCOL_VERSION } from './wire.js';
 
-export type { ConnectedGuest, GuestOptions, Review, StepFacts, Witness } from './options.js';
+export type { ConnectedGuest, GuestOptions, Inheritance, Review, StepFacts, Witness } from './options.js';
 
 /** A guest that dies with the hello unread resets the connection. The next try finds out that it is gone. */
 const TRIES = 3;

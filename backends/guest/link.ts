@@ -44,8 +44,10 @@ export class Link {
 
   /** Connects and shakes hands. Rejects with `Nonsense`, or with whatever broke the connection. */
   async dial(mode: requests.Hello['mode']): Promise<replies.Greeting> {
-    const { placement, openSteps, connect } = this.options;
-    const keptSteps = mode === 'adopt' ? (openSteps ?? []) : [];
+    const { placement, openSteps, connect, inheritance } = this.options;
+    const { lastStep = 0, processes = [] } = inheritance ?? {};
+    const keptSteps =
+      mode === 'adopt' ? [...processes, ...(openSteps ?? []).map((number) => lastStep + number)] : [];
     const socket = await connect();
     const greeting = this.listen(socket);
     socket.write(requests.hello({ ...placement, mode, session: this.session, keptSteps }).frame(HELLO_ID));

@@ -32,6 +32,14 @@ export interface Witness {
   check(): Promise<void>;
 }
 
+/** What a guest that was copied in mid-run has of its forebears' steps, by its own numbers. */
+export interface Inheritance {
+  /** The sandbox's step N is the guest's `lastStep` + N, so no forebear's step can be asked for. */
+  readonly lastStep: number;
+  /** Commands and terminals, which run on unseen. The guest ends every other step that was open. */
+  readonly processes: number[];
+}
+
 export interface GuestOptions {
   /**
    * Gives a connected socket, and is called again whenever that breaks. A rejection whose `code` is ECONNREFUSED
@@ -42,6 +50,7 @@ export interface GuestOptions {
   readonly placement: Placement;
   /** The steps that an adopted guest must keep. Null: the guest was just started. */
   readonly openSteps: readonly number[] | null;
+  readonly inheritance?: Inheritance;
   readonly review?: Review;
   readonly witness?: Witness;
 }
@@ -51,6 +60,8 @@ export interface ConnectedGuest extends Guest {
   setClock(state: 'stopped' | 'running'): Promise<void>;
   /** The node is taking this much memory or cache, so waiting to read it back is not to be charged. Never throws. */
   noteTaken(mb: number): void;
+  /** What a copy of the guest would have, were it made now. */
+  inheritance(): Inheritance;
   /** Call this before killing the guest. Open and later calls reject with `lost`; `onGone` is not called. */
   close(): void;
   /** Lets go of a guest that lives on. Open and later calls never settle, so no end is recorded for them. */

@@ -16,6 +16,7 @@ import { unlessMissing } from '../host/tools.js';
 import { isDisk } from './disk-image.js';
 import { hold, holdToName } from './holds.js';
 import { CALLS_AT_ONCE, layerPath, recordPath } from './layout.js';
+import { isMemory } from './memory-image.js';
 import {
   imageRecord,
   readRecord,
@@ -147,6 +148,13 @@ export async function resolveImage(
       throw failure(
         'unsupported',
         `${disk} is a disk, and cannot be stacked. Give it as the image, with no layers.`,
+      );
+    }
+    if (isMemory({ env }) || isMemory(layer)) {
+      const memory = JSON.stringify(isMemory(layer) ? name : image);
+      throw failure(
+        'unsupported',
+        `${memory} is a microVM's memory, and cannot be stacked. Give it as the image, with no layers.`,
       );
     }
     all.push(layer.layers);

@@ -18,9 +18,12 @@ import { FirstUse } from '../host/qemu/first-use.js';
 import type { MachineSite } from '../host/qemu/qemu-process.js';
 import { Runner } from '../host/qemu/runner.js';
 import { openToolkit } from '../host/qemu/toolkit.js';
+import { type MemoryImage, memoryOf } from '../images/memory-image.js';
 import { readImage } from '../images/store.js';
 import { shapeOf } from './hardware.js';
 import { type Kit, type Say, openKit } from './kit.js';
+import { restoreMemory } from './memory/restore.js';
+import { discardSnapshot, snapshotMemory } from './memory/save.js';
 import { Starter } from './start.js';
 import { Templates } from './templates.js';
 import { UnpackedLayers } from './unpacked-layers.js';
@@ -59,25 +62,26 @@ export class MicrovmBackend implements Backend {
   readonly #starting = pLimit(AT_ONCE);
   readonly #adopting = pLimit(AT_ONCE);
   readonly #saving = pLimit(SAVES_AT_ONCE);
+  readonly #savingMemory = pLimit(SAVES_AT_ONCE);
 
   constructor(private readonly options: MicrovmOptions) {
     const { site } = options;
     const toolkit = new FirstUse(() => openToolkit(site));
-    this.resolve = resolverOf(site.store);
+    this.resolve = resolverOf(site.store, { restoresMemory: true });
     this.runner = new Runner(site, this.kind, async () => this.works.value?.kit.toolkit ?? toolkit.get());
   }
 
   async create(placement: Placement): Promise<Guest> {
     const say = (message: string): void => placement.onProgress?.(message);
     try {
+      const memory = memoryOf(placement.spec.image);
+      if (memory) return await this.#goOnFrom(memory, placement, await this.works.get(say));
       const { templates, starter } = await this.works.get(say);
       const template = await templates.of(
         { ...shapeOf(placement.spec), keepsFreePages: this.options.keepsFreePages },
         say,
       );
-      const { layers } = await this.options.site.workshop();
-      const digests = placement.spec.image.layers;
-      await this.#mounting.run(layers.anyShared(digests), () => layers.using(digests, async () => {}));
+      await this.#mount(placement.spec.image.layers);
       const guest = await this.#inTurn(async () =>
         this.#connect(placement, null, await starter.start(placement, template)),
       );
@@ -98,6 +102,7 @@ export class MicrovmBackend implements Backend {
     this.#disconnect(id, 'detach');
     const machine = await this.runner.adopt(id, incarnation);
     if (!machine) return null;
+    await discardSnapshot(machine.berth.folder);
     const connect = (): Promise<MachineGuest | null> =>
       this.#connect(placement, openSteps, { machine, init: new InitClient(machine) });
     const guest = await (machine.state === 'saved' ? this.#adopting(connect) : connect());
@@ -135,8 +140,15 @@ export class MicrovmBackend implements Backend {
     return Math.max(0, beforeMb - (await heldMb()));
   }
 
-  async snapshot(id: string, image: ResolvedImage, signal?: AbortSignal): Promise<ResolvedImage> {
-    return snapshotFiles(this.guestOf(id), image, signal);
+  async snapshot(
+    id: string,
+    image: ResolvedImage,
+    signal?: AbortSignal,
+    carry = 'files',
+  ): Promise<ResolvedImage> {
+    const guest = this.guestOf(id);
+    if (carry === 'memory') return this.#savingMemory(() => snapshotMemory(guest, image, signal));
+    return snapshotFiles(guest, memoryOf(image)?.files ?? image, signal);
   }
 
   async measure(ids: readonly string[]): Promise<(Use | null)[]> {
@@ -167,12 +179,27 @@ export class MicrovmBackend implements Backend {
     return guest;
   }
 
+  async #mount(digests: readonly string[]): Promise<void> {
+    const { layers } = await this.options.site.workshop();
+    await this.#mounting.run(layers.anyShared(digests), () => layers.using(digests, async () => {}));
+  }
+
   #inTurn<T>(start: () => Promise<T>): Promise<T> {
     return new Promise((resolve, reject) => {
       void this.#starting(() =>
         Promise.race([start().then(resolve, reject), delay(TURN_MS, null, { ref: false })]),
       );
     });
+  }
+
+  async #goOnFrom(memory: MemoryImage, placement: Placement, works: Works): Promise<Guest> {
+    await this.#mount(placement.spec.image.layers);
+    const guest = await this.#inTurn(async () =>
+      this.#connect(placement, [], await restoreMemory({ ...works, runner: this.runner }, placement, memory)),
+    );
+    if (!guest) throw new Error('another guest answered');
+    await guest.thaw();
+    return guest;
   }
 
   async #setUp(say: Say): Promise<Works> {
@@ -198,7 +225,9 @@ export class MicrovmBackend implements Backend {
   ): Promise<MachineGuest | null> {
     let guest: MachineGuest | null = null;
     try {
-      guest = await connectMachineGuest({ machine, init, placement, openSteps });
+      const { files: image = placement.spec.image, inheritance } = memoryOf(placement.spec.image) ?? {};
+      const seen = { ...placement, spec: { ...placement.spec, image } };
+      guest = await connectMachineGuest({ machine, init, placement: seen, openSteps, inheritance });
     } finally {
       if (guest) this.#guests.set(placement.id, guest);
       else init.close();

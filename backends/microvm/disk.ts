@@ -48,6 +48,11 @@ export async function makeDisk(
   await launcher.run([
     ['exec', 'env', 'MKE2FS_CONFIG=/dev/null', 'E2FSPROGS_SKIP_PROGRESS=1', ...format, ...extended, path],
   ]);
+  return diskAt(path, sizeBytes);
+}
+
+/** Of a file that is there. */
+export function diskAt(path: string, sizeBytes: number): Disk {
   const cache = `cache.direct=${takesDirectIo(path) ? 'on' : 'off'},cache.no-flush=on`;
   return { sizeBytes, options: `format=raw,file.filename=/vm/${DISK},file.locking=off,${cache}` };
 }

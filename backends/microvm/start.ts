@@ -1,6 +1,6 @@
 // Makes a sandbox of a template: restores it with the sandbox's own disks, and has its init mount them.
 import { linkSync } from 'node:fs';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import type { Placement } from '../../actors/ports/backend.js';
 import type { SandboxSpec } from '../../actors/protocol/options.js';
 import { sharedMemoryMb } from '../container/oci-config.js';
@@ -10,9 +10,11 @@ import { MiB } from '../host/memory-use.js';
 import type { Machine } from '../host/qemu/machine.js';
 import type { Grant, MachinePlan } from '../host/qemu/plan.js';
 import type { Runner } from '../host/qemu/runner.js';
+import { writeRecord } from '../host/records.js';
 import { hexOf } from '../images/store.js';
 import { DISK, type Disk, makeDisk } from './disk.js';
 import { EMPTY_SLOT, SLOTS, hardwareArgs } from './hardware.js';
+import { ORIGIN_FILE, limitsOf } from './memory/parts.js';
 import { TEMPLATE_FILES, type Template } from './templates.js';
 import type { UnpackedLayers } from './unpacked-layers.js';
 
@@ -27,7 +29,16 @@ interface Stack {
   readonly words: string[];
 }
 
-function planOf({ hardware }: Template, spec: SandboxSpec, { slots, disks }: Stack, disk: Disk): MachinePlan {
+export function diskGrant(digest: string, target: number): Grant {
+  return { name: `layer${target}-${hexOf(digest).slice(0, 12)}`, access: 'read', path: null, layer: digest };
+}
+
+export function planOf(
+  { hardware }: Pick<Template, 'hardware'>,
+  spec: SandboxSpec,
+  { slots, disks }: Omit<Stack, 'words'>,
+  disk: Disk,
+): MachinePlan {
   const layers = disks.map(({ name }) => name);
   return {
     ...{ accelerator: hardware.accelerator, cores: hardware.cores, memoryMb: hardware.memoryMb },
@@ -70,6 +81,7 @@ export class Starter {
   ): Promise<{ machine: Machine; init: InitClient }> {
     const folder = this.runner.makeFolder(id);
     for (const name of TEMPLATE_FILES) linkSync(join(template.folder, name), join(folder, name));
+    writeRecord(join(folder, ORIGIN_FILE), { template: basename(template.folder), limits: limitsOf(spec) });
     const { launcher, layers } = await this.runner.site.workshop();
     const digests = spec.image.layers;
     const snapshots = await layers.using(digests, (folders) =>
@@ -113,8 +125,7 @@ export class Starter {
       }
       unpacked?.noteUse(digest);
       stack.words.push(`s${stack.disks.length}`);
-      const disk = `layer${stack.disks.length}-${hexOf(digest).slice(0, 12)}`;
-      stack.disks.push({ name: disk, access: 'read', path: null, layer: digest });
+      stack.disks.push(diskGrant(digest, stack.disks.length));
     }
     return stack;
   }

@@ -44,7 +44,7 @@ export function hardwareOf({ toolkit, accelerator }: Kit, shape: Shape): Hardwar
 }
 
 /** Of all that a saved machine depends on. The programs' names are hashes of their sources. */
-function nameOf({ toolkit, kernel, programs }: Kit, hardware: Hardware): string {
+export function nameOf({ toolkit, kernel, programs }: Kit, hardware: Hardware): string {
   const processor = readFileSync('/proc/cpuinfo', 'utf8')
     .match(/^(model name|flags).*/gm)
     ?.slice(0, 2);
@@ -62,7 +62,7 @@ function nameOf({ toolkit, kernel, programs }: Kit, hardware: Hardware): string 
   return `${hardware.cores}x${hardware.memoryMb}-${hash}`;
 }
 
-async function makeHoles(path: string, sizeMb: number): Promise<void> {
+export async function makeHoles(path: string, sizeMb: number): Promise<void> {
   await writeFile(path, '');
   await truncate(path, sizeMb * MiB);
   await chmod(path, 0o644);

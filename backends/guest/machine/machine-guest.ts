@@ -6,7 +6,7 @@ import { hasCode } from '../../../actors/protocol/errors.js';
 import type { Accelerator } from '../../../actors/protocol/options.js';
 import type { OutputPieces } from '../../../actors/protocol/results.js';
 import type { Machine } from '../../host/qemu/machine.js';
-import { type ConnectedGuest, type StepFacts, connectGuest } from '../index.js';
+import { type ConnectedGuest, type Inheritance, type StepFacts, connectGuest } from '../index.js';
 import { lostError } from '../link.js';
 import { Idleness } from './idleness.js';
 import { type InitClient, Unanswered } from './init-client.js';
@@ -21,16 +21,18 @@ export interface MachineGuestOptions {
   readonly placement: Placement;
   /** The steps that an adopted guest must keep. Null: the guest was just started. */
   readonly openSteps: readonly number[] | null;
+  readonly inheritance?: Inheritance;
 }
 
 /** As `connectGuest`. A saved machine is woken for the greeting, and saved again. */
 export async function connectMachineGuest(options: MachineGuestOptions): Promise<MachineGuest | null> {
-  const { machine, init, placement, openSteps } = options;
+  const { machine, init, placement, openSteps, inheritance } = options;
   const wasSaved = machine.state === 'saved';
   const facts = new WeakMap<object, StepFacts>();
   await machine.wake();
   const client = await connectGuest({
     openSteps,
+    inheritance,
     placement: { ...placement, onGone: (reason) => placement.onGone(machine.ending ?? reason) },
     review: (end, measured) => void facts.set(end, measured),
     connect: () =>
