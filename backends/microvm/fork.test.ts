@@ -1,0 +1,44 @@
+// The core of snapshots and forks of microVMs. The files named *.long.test.ts have the rest.
+import t from 'tap';
+import { Site, exec, gate, ran, shell } from '../testing/driver.js';
+import { TestMicrovms } from './testing/test-backend.js';
+
+const { backend } = await TestMicrovms.open(t);
+const site = new Site(backend);
+
+const parent = await site.sandbox(t);
+const { id, spec } = parent.placement;
+await parent.shell('cd /tmp; kept=yes; echo file > note; rm /etc/issue; echo shared > /dev/shm/note');
+const server = parent.start(
+  exec(`mkfifo /ask /answer; echo up; read word < /ask; echo "$word" > /answer; echo done`),
+);
+await parent.printed(server.number, 'up');
+const busy = parent.start(shell(`echo held; ${gate('/go')}; echo rest >> /ran`));
+await parent.printed(busy.number, 'held');
+const queued = parent.start(shell('echo queued >> /ran'));
+
+const memory = await backend.snapshot(id, spec.image, undefined, 'memory');
+
+t.test("a child goes on with its parent's processes and shell, and with none of its steps", async (t) => {
+  const child = await site.sandbox(t, { image: memory });
+  t.equal(child.guest.highWater, 0, 'its steps count from 1');
+  const first = await child.shell('echo $kept $PWD $(<note) $(</dev/shm/note) ${ROLLBOX_MEMORY-}');
+  t.equal(first.out, 'yes /tmp file shared\n');
+  t.equal(await child.text('echo child > /ask; cat /answer'), 'child', 'the server is there');
+  t.equal((await child.shell('touch /go; sleep 0.1; cat /ran')).out, '', 'the open shell steps are not');
+
+  await t.test('its files are a snapshot like any other', async (t) => {
+    await child.text('echo more >> /tmp/note');
+    const image = await backend.snapshot(child.placement.id, memory);
+    t.strictSame({ ...image, layers: image.layers.slice(0, -1) }, spec.image);
+    const heir = await site.sandbox(t, { image });
+    t.equal(await heir.text('cat /tmp/note; test -e /etc/issue || echo gone'), 'file\nmore\ngone');
+  });
+});
+
+t.test('the parent goes on, with all of its steps', async (t) => {
+  t.equal(await parent.text('touch /go; echo parent > /ask; cat /answer /tmp/note'), 'parent\nfile');
+  t.equal(ran(await server.end).out, 'up\ndone\n');
+  await queued.end;
+  t.equal(await parent.read('/ran'), 'rest\nqueued\n');
+});
