@@ -24,6 +24,8 @@ export class GuestClient implements ConnectedGuest {
   private lastStep: number;
   /** The commands and terminals that are open. */
   private readonly processes = new Set<number>();
+  /** Those that have yet to get some of their stdin. A copy of the guest never would. */
+  private readonly feeding = new Set<number>();
 
   constructor(
     private readonly link: Link,
@@ -39,7 +41,7 @@ export class GuestClient implements ConnectedGuest {
   }
 
   inheritance(): Inheritance {
-    const own = [...this.processes].map((number) => this.inGuest(number));
+    const own = [...this.processes].filter((number) => !this.feeding.has(number)).map((number) => this.inGuest(number));
     return {
       lastStep: this.inGuest(this.lastStep),
       processes: [...(this.options.inheritance?.processes ?? []), ...own],
@@ -72,7 +74,7 @@ export class GuestClient implements ConnectedGuest {
   run(number: number, work: Work): Promise<WorkResult> {
     const { witness } = this.options;
     this.lastStep = Math.max(this.lastStep, number);
-    if (work.kind === 'exec' || work.kind === 'terminal') this.processes.add(number);
+    if ('outputBytesMax' in work) this.processes.add(number);
     const perform = (): Promise<WorkResult> => this.perform(number, work);
     // Processes can be ended in any sandbox.
     return witness && work.kind !== 'signal' && work.kind !== 'kill-all'
@@ -113,7 +115,8 @@ export class GuestClient implements ConnectedGuest {
     return new Promise((resolve, reject) => {
       let ended = false;
       void ending.then(resolve, reject).then(() => (ended = true));
-      this.feed(number, source).catch((error: unknown) => {
+      this.feeding.add(number);
+      this.feed(number, source).finally(() => this.feeding.delete(number)).catch((error: unknown) => {
         if (ended) return;
         reject(error);
         this.acknowledge(number);

@@ -36,7 +36,7 @@ export interface Witness {
 export interface Inheritance {
   /** The sandbox's step N is the guest's `lastStep` + N, so no forebear's step can be asked for. */
   readonly lastStep: number;
-  /** Commands and terminals, which run on unseen. The guest ends every other step that was open. */
+  /** Commands and terminals. Those that have begun run on, unseen. The guest ends every other step that was open. */
   readonly processes: number[];
 }
 

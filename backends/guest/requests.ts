@@ -36,6 +36,9 @@ const FLAGS = { isScript: 1, mergesStderr: 2, hasStdin: 4, keepsStdin: 8, hasMod
 
 const DEFAULT_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
 
+/** In `keptSteps`: the step is kept only if it is no longer queued. */
+export const ifBegun = (number: number): number => number + 2 ** 31;
+
 export interface Hello {
   readonly mode: keyof typeof MODES;
   readonly incarnation: number;

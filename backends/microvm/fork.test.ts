@@ -1,9 +1,10 @@
 // The core of snapshots and forks of microVMs. The files named *.long.test.ts have the rest.
 import t from 'tap';
 import { Site, exec, gate, ran, shell } from '../testing/driver.js';
+import { ownMachineStore } from './testing/own-store.js';
 import { TestMicrovms } from './testing/test-backend.js';
 
-const { backend } = await TestMicrovms.open(t);
+const { backend } = await TestMicrovms.open(t, { store: await ownMachineStore(t) });
 const site = new Site(backend);
 
 const parent = await site.sandbox(t);
@@ -19,13 +20,12 @@ const queued = parent.start(shell('echo queued >> /ran'));
 
 const memory = await backend.snapshot(id, spec.image, undefined, 'memory');
 
-t.test("a child goes on with its parent's processes and shell, and with none of its steps", async (t) => {
+t.test("a child goes on with its parent's processes and shell", async (t) => {
   const child = await site.sandbox(t, { image: memory });
   t.equal(child.guest.highWater, 0, 'its steps count from 1');
-  const first = await child.shell('echo $kept $PWD $(<note) $(</dev/shm/note) ${ROLLBOX_MEMORY-}');
-  t.equal(first.out, 'yes /tmp file shared\n');
-  t.equal(await child.text('echo child > /ask; cat /answer'), 'child', 'the server is there');
-  t.equal((await child.shell('touch /go; sleep 0.1; cat /ran')).out, '', 'the open shell steps are not');
+  t.equal(await child.text('touch /go; echo child > /ask; cat /answer'), 'child', 'the server is there');
+  const seen = await child.shell('echo $kept $PWD $(<note) $(</dev/shm/note) ${ROLLBOX_MEMORY-}; cat /ran');
+  t.equal(seen.out, 'yes /tmp file shared\nrest\n', 'the running shell step went on, and the queued one never began');
 
   await t.test('its files are a snapshot like any other', async (t) => {
     await child.text('echo more >> /tmp/note');

@@ -67,8 +67,11 @@ static void take_over(const Hello *hello) {
   }
   for (Step *step = steps; step; step = step->next) {
     bool kept = false;
-    for (size_t at = 0; at < hello->kept.size; at += 4)
-      kept |= !memcmp(hello->kept.data + at, &step->number, 4);
+    for (size_t at = 0; at < hello->kept.size; at += 4) {
+      uint32_t number;
+      memcpy(&number, hello->kept.data + at, sizeof number);
+      kept |= number == step->number || (number == (step->number | IF_BEGUN) && step->state != QUEUED);
+    }
     step->from_earlier_host = true;
     if (!kept) step_forget(step);
   }

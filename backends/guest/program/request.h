@@ -7,6 +7,8 @@
 #define PIECE_BYTES_MAX (256u << 10)
 #define OUTPUT_BYTES_MAX (64u << 20)
 #define STEP_NUMBER_MAX (1u << 30)
+// Added to a number in a hello's `kept`: the step is kept only if it is no longer queued.
+#define IF_BEGUN (1u << 31)
 
 typedef enum { HELLO = 1, MEMO, START, FORGET, FEED, OUTPUT, CONTENT, TYPE, RESIZE, CLOCK, TAKEN, PROBE } RequestType;
 typedef enum { FRESH, ADOPT, RESUME } HelloMode;

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -34,6 +35,8 @@ static _Noreturn void pack(char **words) {
   int port = open_port("rollbox.files");
   fcntl(port, F_SETFL, 0);
   stream_begin(port, words[0]);
+  // Each level of the tree keeps folders open.
+  must(setrlimit(RLIMIT_NOFILE, &(struct rlimit){65536, 65536}), "open files");
   set_disk(FIFREEZE);
   for (int index = 0; sprintf(folder, "/l/%d", index), access(folder, F_OK) == 0; index++) {
     strcat(strcat(lower, ":"), strcpy(top, folder));
