@@ -41,7 +41,9 @@ export class GuestClient implements ConnectedGuest {
   }
 
   inheritance(): Inheritance {
-    const own = [...this.processes].filter((number) => !this.feeding.has(number)).map((number) => this.inGuest(number));
+    const own = [...this.processes]
+      .filter((number) => !this.feeding.has(number))
+      .map((number) => this.inGuest(number));
     return {
       lastStep: this.inGuest(this.lastStep),
       processes: [...(this.options.inheritance?.processes ?? []), ...own],
@@ -116,11 +118,13 @@ export class GuestClient implements ConnectedGuest {
       let ended = false;
       void ending.then(resolve, reject).then(() => (ended = true));
       this.feeding.add(number);
-      this.feed(number, source).finally(() => this.feeding.delete(number)).catch((error: unknown) => {
-        if (ended) return;
-        reject(error);
-        this.acknowledge(number);
-      });
+      this.feed(number, source)
+        .finally(() => this.feeding.delete(number))
+        .catch((error: unknown) => {
+          if (ended) return;
+          reject(error);
+          this.acknowledge(number);
+        });
     });
   }
 

@@ -47,7 +47,9 @@ export class Link {
     const { placement, openSteps, connect, inheritance } = this.options;
     const { lastStep = 0, processes = [] } = inheritance ?? {};
     const keptSteps =
-      mode === 'adopt' ? [...processes.map(requests.ifBegun), ...(openSteps ?? []).map((number) => lastStep + number)] : [];
+      mode === 'adopt'
+        ? [...processes.map(requests.ifBegun), ...(openSteps ?? []).map((number) => lastStep + number)]
+        : [];
     const socket = await connect();
     const greeting = this.listen(socket);
     socket.write(requests.hello({ ...placement, mode, session: this.session, keptSteps }).frame(HELLO_ID));

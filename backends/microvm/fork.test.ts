@@ -25,7 +25,11 @@ t.test("a child goes on with its parent's processes and shell", async (t) => {
   t.equal(child.guest.highWater, 0, 'its steps count from 1');
   t.equal(await child.text('touch /go; echo child > /ask; cat /answer'), 'child', 'the server is there');
   const seen = await child.shell('echo $kept $PWD $(<note) $(</dev/shm/note) ${ROLLBOX_MEMORY-}; cat /ran');
-  t.equal(seen.out, 'yes /tmp file shared\nrest\n', 'the running shell step went on, and the queued one never began');
+  t.equal(
+    seen.out,
+    'yes /tmp file shared\nrest\n',
+    'the running shell step went on, and the queued one never began',
+  );
 
   await t.test('its files are a snapshot like any other', async (t) => {
     await child.text('echo more >> /tmp/note');

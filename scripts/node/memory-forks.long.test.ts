@@ -14,7 +14,10 @@ await node.up();
 const client = await node.connect({ onProgress: (message) => t.comment(message) });
 
 async function collect(): Promise<void> {
-  await until('holds are released', async () => !(await readdir(join(store, 'holds'))).join().includes('.hold'));
+  await until(
+    'holds are released',
+    async () => !(await readdir(join(store, 'holds'))).join().includes('.hold'),
+  );
   await client.images.gc();
 }
 
@@ -35,8 +38,12 @@ const stored = (): boolean[] => saved.map((layer) => existsSync(layerPath(store,
 
 await t.test('children go on, and their steps count from 1', async (t) => {
   await parent.stop();
-  for (const child of children) t.equal((await child.shell(`${ASK}; echo $kept $TOKEN`)).stdout, '2\nyes ********\n');
-  t.same((await client.history(children[0]!.name)).steps.map(({ number }) => number), [1]);
+  for (const child of children)
+    t.equal((await child.shell(`${ASK}; echo $kept $TOKEN`)).stdout, '2\nyes ********\n');
+  t.same(
+    (await client.history(children[0]!.name)).steps.map(({ number }) => number),
+    [1],
+  );
 });
 
 await t.test('a new daemon and a resumed worker have the same children', async (t) => {
