@@ -5,7 +5,7 @@ import { serveUi } from '../ui/server.js';
 import { launchBrowser } from '../ui/testing/browser.js';
 import { latencyOf, type Latency } from './samples.js';
 
-type Times = Latency & { readonly meanMs: number };
+type Times = Latency & { readonly meanMs: number; readonly cpuMs: number };
 
 export interface Frames {
   readonly openMs: number;
@@ -47,8 +47,13 @@ await withSource({ from }, async (source) => {
       return performance.now() - startMs;
     }
     async function timed(script: string): Promise<Times> {
+      const session = await page.context().newCDPSession(page);
+      await session.send('Performance.enable', { timeDomain: 'threadTicks' });
       const times = await page.evaluate<number[]>(script);
-      return { ...latencyOf(times), meanMs: times.reduce((sum, ms) => sum + ms) / times.length };
+      const { metrics } = await session.send('Performance.getMetrics');
+      await session.detach();
+      const cpuMs = (1000 * (metrics.find(({ name }) => name === 'TaskDuration')?.value ?? NaN)) / FRAMES;
+      return { ...latencyOf(times), meanMs: times.reduce((sum, ms) => sum + ms) / FRAMES, cpuMs };
     }
     await open('short');
     const frames: Frames = {

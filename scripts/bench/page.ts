@@ -35,8 +35,10 @@ export async function measurePage(node: TemporaryNode, steps: number): Promise<R
     open: figure(`Opening a link into ${steps} steps`, openMs, 'ms'),
     median: figure('Median frame while scrolling', long.p50Ms, 'ms'),
     slow: figure('99th percentile', long.p99Ms, 'ms'),
+    cpu: figure("CPU time of the page's thread, a frame", long.cpuMs, 'ms'),
     ratio: figure(`Mean frame against ${SHORT_STEPS} steps`, long.meanMs / short.meanMs, 'x', ['under', 1.5]),
     dragged: figure('Median frame while dragging from end to end', dragged.p50Ms, 'ms'),
+    draggedCpu: figure('Its CPU time, a frame', dragged.cpuMs, 'ms'),
     elements: figure('Elements in the document', elements, '', ['under', 1500]),
   };
 }

@@ -210,6 +210,7 @@ await t.test('hostile names and output stay text', async (t) => {
     'the picture shows',
     async () => (await picture.evaluate((image) => image.naturalWidth)) === 64,
   );
+  t.same([await styleOf(picture, 'width'), await styleOf(picture, 'height')], ['64px', '48px']);
   t.match(await step(3).innerText(), '<svg');
   const part = `?${new URLSearchParams({ name: HOSTILE_NAME, step: '3', part: 'written' })}`;
   t.equal((await call(`/api/image${part}`, bearer)).status, 400);

@@ -25,7 +25,9 @@ function Picture({ link, width, height }: { link: string; width: number; height:
   const [broken, setBroken] = useState(false);
   if (broken) return <p class="aside">This picture could not be loaded, or is damaged.</p>;
   const alt = `A picture of ${width} by ${height} pixels`;
-  return <img src={link} width={width} height={height} alt={alt} onError={() => setBroken(true)} />;
+  // Its box has its size before it loads, so that nothing moves when it does.
+  const style = { '--width': `${width}px`, '--ratio': width / height };
+  return <img src={link} style={style} alt={alt} onError={() => setBroken(true)} />;
 }
 
 function PartView(props: { part: Part; where: Fields } & Pick<StepProps, 'open' | 'onToggle'>): VNode {
