@@ -1,6 +1,7 @@
 // The backend port, on QEMU machines that boot a disk through their firmware.
 import { existsSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
+import { setTimeout as delay } from 'node:timers/promises';
 import pLimit from 'p-limit';
 import type { Backend, DiskUse, Guest, Placement } from '../../actors/ports/backend.js';
 import { RollboxError, failure, hasCode, messageOf } from '../../actors/protocol/errors.js';
@@ -8,6 +9,7 @@ import type { Reclaimable } from '../../actors/protocol/events.js';
 import type { Use } from '../../actors/protocol/info.js';
 import type { ResolvedImage } from '../../actors/protocol/options.js';
 import { resolverOf } from '../container/resolver.js';
+import { StartSlots } from '../container/start-slots.js';
 import { lostError } from '../guest/link.js';
 import { InitClient } from '../guest/machine/init-client.js';
 import { type MachineGuest, connectMachineGuest } from '../guest/machine/machine-guest.js';
@@ -28,6 +30,8 @@ import { VmGuest } from './vm-guest.js';
 
 /** More at once only makes each slower. */
 const BOOTS_AT_ONCE = Math.min(2 * availableParallelism(), 64);
+/** A boot that takes longer is stuck or is best-effort, and must keep no other waiting. */
+const TURN_MS = 60_000;
 const SAVES_AT_ONCE = 4;
 
 export interface VmOptions {
@@ -45,6 +49,7 @@ export class VmBackend implements Backend {
   #systemDisk = this.#newSystemDisk();
   readonly #starter: Starter;
   readonly #guests = new Map<string, VmGuest>();
+  readonly #mounting = new StartSlots(BOOTS_AT_ONCE);
   readonly #booting = pLimit(BOOTS_AT_ONCE);
   readonly #saving = pLimit(SAVES_AT_ONCE);
 
@@ -112,8 +117,8 @@ export class VmBackend implements Backend {
     if (inside?.machine.state !== 'running') return 0;
     const heldMb = async (): Promise<number> => (await this.runner.measure([id]))[0]?.memoryMb ?? 0;
     const beforeMb = await heldMb();
-    await inside.ask('drop-caches');
     if (what === 'memory') await this.#saving(() => inside.save());
+    if (inside.machine.state === 'running') await inside.idleness.giveBack(heldMb);
     return Math.max(0, beforeMb - (await heldMb()));
   }
 
@@ -132,8 +137,11 @@ export class VmBackend implements Backend {
     return snapshotOwnDisk(machine, image, atRest, signal);
   }
 
-  measure(ids: readonly string[]): Promise<(Use | null)[]> {
-    return this.runner.measure(ids);
+  async measure(ids: readonly string[]): Promise<(Use | null)[]> {
+    const uses = await this.runner.measure(ids);
+    return Promise.all(
+      uses.map(async (use, at) => use && (this.#guests.get(ids[at]!)?.inside?.idleness.split(use) ?? use)),
+    );
   }
 
   measureDisk(ids: readonly string[]): Promise<(DiskUse | null)[]> {
@@ -176,8 +184,15 @@ export class VmBackend implements Backend {
     if (traits) return this.#starter.onOwnDisk(placement, kit, traits);
     const disk = await this.systemDisk(say);
     // Nor must a shared store.
-    await (await this.runner.site.workshop()).layers.using(image.layers, async () => {});
-    return this.#booting(() => this.#starter.onSystemDisk(placement, kit, disk));
+    const { layers } = await this.runner.site.workshop();
+    await this.#mounting.run(layers.anyShared(image.layers), () =>
+      layers.using(image.layers, async () => {}),
+    );
+    return new Promise((resolve, reject) => {
+      const boot = (): Promise<void> =>
+        this.#starter.onSystemDisk(placement, kit, disk).then(resolve, reject);
+      void this.#booting(() => Promise.race([boot(), delay(TURN_MS, null, { ref: false })]));
+    });
   }
 
   async #connect(

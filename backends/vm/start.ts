@@ -186,10 +186,11 @@ export class Starter {
   }
 
   async #boot(
-    { id, incarnation, spec }: Placement,
+    { id, incarnation, spec, isWanted }: Placement,
     kit: Kit,
     fit: (folder: string) => Promise<Fittings>,
   ): Promise<Machine> {
+    if (isWanted?.() === false) throw new Error('it was stopped');
     const folder = this.runner.makeFolder(id);
     await makeDeviceFiles((await this.runner.site.workshop()).launcher, folder);
     return this.runner.start(id, incarnation, planOf(kit, spec, await fit(folder)));
