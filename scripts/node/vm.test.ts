@@ -37,6 +37,8 @@ t.test('the mouse reaches the system at the right pixels', async (t) => {
   await heard('listening');
   await box.mouse.click(100, 50, { button: 'right' });
   await box.mouse.drag(0, 0, 719, 399);
+  // The tablet queues 64 events. A machine that answers has taken those so far.
+  await box.files.read('/tmp/events');
   await box.mouse.doubleClick(360, 200);
   await box.mouse.scroll(5, 6, { down: 1 });
   await box.mouse.click(7, 8, { button: 'middle' });
