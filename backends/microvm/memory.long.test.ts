@@ -1,13 +1,27 @@
 import { readFileSync } from 'node:fs';
-import { mkdtemp, symlink } from 'node:fs/promises';
+import { mkdir, mkdtemp, rm, symlink } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import t from 'tap';
 import type { ResolvedImage } from '../../actors/protocol/options.js';
 import { pidOf } from '../host/qemu/qemu-process.js';
+import { CACHE } from '../host/qemu/toolkit.js';
 import { type MemoryImage, imageOf, memoryOf } from '../images/memory-image.js';
 import { packFolder } from '../images/pack.js';
 import { addLayer, saveImage } from '../images/store.js';
-import { type Driver, Site, errorOf, exec, gate, ran, sourceOf } from '../testing/driver.js';
+import { RemoteStore } from '../images/testing/remote-store.js';
+import {
+  type Driver,
+  MiB,
+  Site,
+  errorOf,
+  exec,
+  gate,
+  patternSource,
+  ran,
+  sourceOf,
+  until,
+} from '../testing/driver.js';
 import { PARTS } from './memory/parts.js';
 import { ownMachineStore } from './testing/own-store.js';
 import { TestMicrovms } from './testing/test-backend.js';
@@ -41,10 +55,16 @@ await parent.text('head -c 3M /dev/urandom > /data; md5sum /data > /data.md5; sy
 await parent.shell('generation=1');
 const server = parent.start(exec(['python3', '-c', SERVER]));
 await parent.printed(server.number, 'up');
+const stalling = patternSource(MiB, (offset) => offset > 0 && new Promise(() => {}));
+const fed = parent.start(
+  exec('echo $$ > /fed; head -c1 > /dev/null; echo fed; cat > /dev/null; touch /whole', { stdin: stalling }),
+);
+await parent.printed(fed.number, 'fed');
 const [hash] = (await ask(parent)).split(' ');
 const image = await fork(parent);
 await node.backend.destroy(parent.placement.id);
 
+await saveImage(store, { ...image, name: 'saved', layers: [...image.layers] });
 const first = await site.sandbox(t, { image });
 
 await t.test('children outlive their parent, share its pages, and go their own ways', async (t) => {
@@ -73,6 +93,11 @@ await t.test('children outlive their parent, share its pages, and go their own w
     sharedKiB.reduce((sum, size) => sum + size, 0) > BLOCK_MB * 1024,
     'the block that both have read is shared',
   );
+});
+
+await t.test('a command that lacks some of its stdin is killed in a child', async (t) => {
+  await first.text('while kill -0 $(cat /fed); do sleep 0.1; done');
+  t.notOk(await first.holds('test -e /whole'));
 });
 
 await t.test("a child has its parent's secrets, and still masks them once they are replaced", async (t) => {
@@ -137,7 +162,6 @@ await t.test('where the memory cannot go on, the error says why', async (t) => {
     message: /another kind of machine/,
   });
 
-  await saveImage(store, { ...image, name: 'saved', layers: [...image.layers] });
   t.strictSame(await node.backend.resolve('saved', []), image);
   const { backend: containers } = node.containers;
   t.match(await errorOf(containers.resolve('saved', [])), { code: 'unsupported', message: /only a microVM/ });
@@ -169,3 +193,23 @@ await t.test(
     t.equal(await back.text(`${look}; cat /through`), '/data: OK\n7:8\ngone\npassed');
   },
 );
+
+await t.test('a node with no template and no copy of its own, through a shared store', async (t) => {
+  const folder = await mkdtemp(join(tmpdir(), 'rollbox-remote-'));
+  const remote = await RemoteStore.start(folder, { seed: store });
+  t.teardown(() => remote.stop().then(() => rm(folder, { recursive: true })));
+  const other = await TestMicrovms.open(t, { store: remote.store });
+  t.teardown(() => remote.line.set('up'));
+  await mkdir(join(other.home, CACHE));
+  for (const name of ['kernel', 'accelerator.json'])
+    await symlink(join(store, CACHE, name), join(other.home, CACHE, name));
+  await until('the store answers', () => other.backend.resolve('saved', []).catch(() => null));
+
+  const child = await new Site(other.backend).sandbox({ teardown() {} }, { image });
+  t.equal((await child.shell('echo $generation; md5sum -c /data.md5')).out, '1\n/data: OK\n');
+  t.comment(`${Math.round(remote.line.sentBytes / MiB)} MiB were fetched`);
+
+  remote.line.set('failing');
+  t.match(await errorOf(ask(child)), { code: 'lost', blame: 'platform' }, 'memory that cannot be read');
+  t.equal(await other.backend.crashOf(child.placement.id), null);
+});

@@ -3,7 +3,7 @@ import { existsSync } from 'node:fs';
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import t from 'tap';
-import { layerPath } from '../../backends/images/store.js';
+import { layerPath, readImage } from '../../backends/images/store.js';
 import { lendMachineCache } from '../../backends/microvm/testing/own-store.js';
 import { nodeWithOwnStore } from '../testing/own-store.js';
 import { until } from '../testing/test-node.js';
@@ -33,7 +33,7 @@ async function setUp() {
 
 const { parent, children } = await setUp();
 const { image } = (await client.history(children[0]!.name)).sandbox;
-const saved = (await client.images.find(image))!.layers.slice(base.layers.length);
+const saved = (await readImage(store, image))!.layers.slice(base.layers.length);
 const stored = (): boolean[] => saved.map((layer) => existsSync(layerPath(store, layer)));
 
 await t.test('children go on, and their steps count from 1', async (t) => {
