@@ -4,7 +4,7 @@ import { mkdir, rm, statfs, writeFile } from 'node:fs/promises';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
-import pLimit from 'p-limit';
+import pLimit, { type LimitFunction } from 'p-limit';
 import { RollboxError, failure, messageOf } from '../../actors/protocol/errors.js';
 import { LIMITS } from '../../actors/protocol/limits.js';
 import type { ResolvedImage } from '../../actors/protocol/options.js';
@@ -50,6 +50,23 @@ export function snapshotError(error: unknown): RollboxError {
     return failure('overloaded', `There is no room for a snapshot (${messageOf(error)}). Free some disk.`);
   }
   return failure('unavailable', `This node could not take the snapshot (${messageOf(error)}). Try again.`);
+}
+
+/** An abort ends the wait for a turn, but not the work. */
+export function inTurn<T>(
+  turns: LimitFunction,
+  signal: AbortSignal | undefined,
+  work: () => Promise<T>,
+): Promise<T> {
+  return new Promise((resolve, reject) => {
+    signal?.throwIfAborted();
+    const leave = (): void => reject(new Error('it was given up'));
+    signal?.addEventListener('abort', leave);
+    void turns(async () => {
+      signal?.removeEventListener('abort', leave);
+      if (!signal?.aborted) await work().then(resolve, reject);
+    });
+  });
 }
 
 export class Snapshots {
@@ -117,7 +134,7 @@ export class Snapshots {
     const { blocks, bsize } = await statfs(this.#scratch(id));
     // A call on a hung store may outlive this attempt, and must not find the next one's file.
     const pack = { ...task, file: join(this.#scratch(id), randomUUID()), bounds: boundsOn(blocks * bsize) };
-    const verdict = await this.#inTurn(signal, async () => {
+    const verdict = await inTurn(packing, signal, async () => {
       if (!isLive) return this.#run(this.#onHost([]), pack, signal);
       try {
         await this.ports.freeze(id);
@@ -131,19 +148,6 @@ export class Snapshots {
       }
     });
     return wasPacked(verdict, pack) ? addLayer(this.ports.store, pack.file) : null;
-  }
-
-  /** An abort ends the wait for a turn, but not the work. */
-  #inTurn<T>(signal: AbortSignal | undefined, work: () => Promise<T>): Promise<T> {
-    return new Promise((resolve, reject) => {
-      signal?.throwIfAborted();
-      const leave = (): void => reject(new Error('it was given up'));
-      signal?.addEventListener('abort', leave);
-      void packing(async () => {
-        signal?.removeEventListener('abort', leave);
-        if (!signal?.aborted) await work().then(resolve, reject);
-      });
-    });
   }
 
   #onHost(reach: Instruction[]): Packer {

@@ -62,7 +62,6 @@ export class MicrovmBackend implements Backend {
   readonly #starting = pLimit(AT_ONCE);
   readonly #adopting = pLimit(AT_ONCE);
   readonly #saving = pLimit(SAVES_AT_ONCE);
-  readonly #savingMemory = pLimit(SAVES_AT_ONCE);
 
   constructor(private readonly options: MicrovmOptions) {
     const { site } = options;
@@ -147,7 +146,7 @@ export class MicrovmBackend implements Backend {
     carry = 'files',
   ): Promise<ResolvedImage> {
     const guest = this.guestOf(id);
-    if (carry === 'memory') return this.#savingMemory(() => snapshotMemory(guest, image, signal));
+    if (carry === 'memory') return snapshotMemory(guest, image, signal);
     return snapshotFiles(guest, memoryOf(image)?.files ?? image, signal);
   }
 

@@ -1,10 +1,11 @@
 // Saves a running microVM into the store, as an image from which others go on.
 import { chmod, mkdir, readFile, rm, stat, utimes, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import pLimit from 'p-limit';
 import { failure } from '../../../actors/protocol/errors.js';
 import { LIMITS } from '../../../actors/protocol/limits.js';
 import type { ResolvedImage } from '../../../actors/protocol/options.js';
-import { snapshotError } from '../../container/snapshot.js';
+import { inTurn, snapshotError } from '../../container/snapshot.js';
 import type { MachineGuest } from '../../guest/machine/machine-guest.js';
 import { unlessOver } from '../../guest/machine/snapshot.js';
 import { roomAt } from '../../host/disk-watch.js';
@@ -23,6 +24,8 @@ import { ORIGIN_FILE, PARTS, SLOT_FILE, buildRuns, uuidOfCopy } from './parts.js
 const SCRATCH = 'snapshot';
 /** At the most there are the parts, the layer, and the store's copy of that. */
 const COPIES = 3;
+/** Each keeps a core and the disk busy. */
+const saving = pLimit(4);
 
 type Lasting = Omit<MemoryImage, 'stateLayer' | 'inheritance'>;
 
@@ -149,7 +152,10 @@ export async function snapshotMemory(
   const giveUp = (): void => void discardSnapshot(folder).catch(() => {});
   signal?.addEventListener('abort', giveUp);
   try {
-    return await unlessOver(guest.machine, save(guest, image, signal));
+    return await unlessOver(
+      guest.machine,
+      inTurn(saving, signal, () => save(guest, image, signal)),
+    );
   } catch (error) {
     throw snapshotError(error);
   } finally {
