@@ -6,9 +6,9 @@ import { onLines } from '../../host/qemu/lines.js';
 import type { Machine } from '../../host/qemu/machine.js';
 
 /** The plan's sockets, and the devices that carry them. */
-export const INIT_SOCKETS = ['control', 'channel'];
+export const INIT_SOCKETS = ['control', 'channel', 'files'];
 export const INIT_DEVICES = [
-  ...['-device', 'virtio-serial-pci,max_ports=3'],
+  ...['-device', 'virtio-serial-pci,max_ports=4'],
   ...INIT_SOCKETS.flatMap((name) => ['-device', `virtserialport,chardev=${name},name=rollbox.${name}`]),
 ];
 
@@ -35,7 +35,8 @@ export class InitClient {
     const tag = `${this.#prefix}${++this.#lastNumber}`;
     return new Promise((resolve, reject) => {
       const unanswered = (): void => reject(new Unanswered(`the machine did not answer "${words[0]}"`));
-      if (socket.destroyed) return unanswered();
+      // Until its 'close', this socket would be given to the next try too.
+      if (socket.destroyed) return void setTimeout(unanswered, 1);
       this.#asked.set(tag, (answer) => {
         this.#asked.delete(tag);
         if (!answer) unanswered();
