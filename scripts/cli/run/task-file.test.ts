@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import fc from 'fast-check';
 import t from 'tap';
 import { hasCode } from '../../../actors/protocol/errors.js';
-import { parseTasks, sandboxName, TASK_FIELDS } from './task-file.js';
+import { parseTasks, sandboxName, TASK_FIELDS, trialName, trialsOf } from './task-file.js';
 
 const TASKS = [
   { name: 'é "1", ]}', files: { '/a': 'x\r\ny\\', '/b': { base64: '/wA=' } }, steps: ['echo 😀\u2028'] },
@@ -51,7 +51,7 @@ t.test('a refusal names the line and the field', async (t) => {
     ['{"name":"a","memory":1}', /Did you mean "memoryMb"\?/],
     ['{"name":"a","step":[]}', /Did you mean "steps"\?/],
     ['{"task_id":"a"}', /Did you mean "name"\?/],
-    ['{"name":"a","prompt":"x"}', /unknown field "prompt". Your own data/],
+    ['{"name":"a","remarks":"x"}', /unknown field "remarks". Your own data/],
     ['{"name":"a","steps":"ls"}', /"steps": must be an array/],
     ['{"name":"a","steps":["ls",3]}', /"steps.1": expected string/],
     ['{"name":"a","steps":["\\u0000"]}', /"steps.0": must not contain a NUL/],
@@ -107,4 +107,14 @@ t.test('the manual has every field', async (t) => {
     TASK_FIELDS.filter((name) => !manual.includes(`\`${name}\``)),
     [],
   );
+});
+
+t.test('a prompt is sampled under names of its own', async (t) => {
+  const trials = (...tasks: object[]) =>
+    trialsOf(parseTasks(Buffer.from(JSON.stringify(tasks)), 'f', 'j'), 'j', 2);
+  t.strictSame(trials({ name: 'a', prompt: 'p' }, { name: 'b' }).map(trialName), ['a/0', 'a/1', 'b']);
+  t.throws(() => trials({ name: 'a', prompt: 'p' }, { name: 'a/1' }), /"a\/1" is the name of another task/);
+  t.throws(() => trials({ name: 'a'.repeat(1022), prompt: 'p' }), /is over 1024 characters/);
+  t.throws(() => trials({ name: 'a', prompt: ' ' }), /"prompt": is empty/);
+  t.throws(() => trials({ name: 'a', prompt: [] }), /"prompt": must be text/);
 });

@@ -5,6 +5,8 @@ import * as https from 'node:https';
 import { messageOf } from '../../../../actors/protocol/errors.js';
 
 export const REPLY_MB_MAX = 16;
+/** The kernel would take two minutes over a host that drops our packets. */
+const CONNECT_MS = 10_000;
 
 export type Exchange =
   | { readonly kind: 'answer'; readonly status: number; readonly text: string; readonly retryAfterMs: number }
@@ -26,6 +28,9 @@ export async function exchange(
     agent: false,
     signal,
   });
+  const connecting = setTimeout(() => {
+    if (request.socket?.connecting) request.destroy(new Error(`no connection in ${CONNECT_MS / 1000}s`));
+  }, CONNECT_MS);
   // After the head has come, the response reports the same error.
   request.on('error', () => {});
   try {
@@ -50,6 +55,7 @@ export async function exchange(
     const cause = messageOf(error).trim() || String((error as NodeJS.ErrnoException).code);
     return { kind: 'unreachable', cause };
   } finally {
+    clearTimeout(connecting);
     request.destroy();
   }
 }

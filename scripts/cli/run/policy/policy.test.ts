@@ -138,9 +138,10 @@ t.test('a wrong URL, key, name or flag is refused, and leaves the results alone'
     [['--model', chat.url], /refused the key in ROLLBOX_MODEL_KEY .*Bearer \[key\]/, 'mistyped'],
     [['--model', chat.url, '--model-name', 'tinny'], /The model tinny does not exist/],
   ];
-  for (const [flags, stderr, key = KEY] of refusals) {
+  const runs = refusals.map(async ([flags, stderr, key = KEY]) => {
     const args = ['run', 'wrong.jsonl', '--out', 'wrong.out', ...flags];
     t.match(await node.cli(args, { env: { ROLLBOX_MODEL_KEY: key } }), { code: 2, stderr });
-  }
+  });
+  await Promise.all(runs);
   t.equal(readFileSync(path('wrong.out'), 'utf8'), '{}\n');
 });
