@@ -1,10 +1,13 @@
 """Every error is a `RollboxError`. A newer node may send other codes, so branch on the class."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
 Blame = Literal["caller", "workload", "platform"]
 
+#: How a node names an option that it refuses.
+_OPTION = re.compile(r'(?<=")(?:action|options)\.(\w+)(?=[".])')
 _PLATFORM_CODES = {"unavailable", "internal", "outcome-unknown"}
 
 
@@ -50,6 +53,8 @@ _CLASSES: dict[str, type[RollboxError]] = {"caller": CallerError, "workload": Wo
 def error_from(data: Mapping[str, Any]) -> RollboxError:
     """An error as it is sent and stored."""
     message = str(data.get("message")).replace("ifExists: 'restart' to", 'if_exists="restart" to')
+    if data["code"] == "invalid":
+        message = _OPTION.sub(lambda found: re.sub("([A-Z])", r"_\1", found[1]).lower(), message)
     kind = _CLASSES.get(data.get("blame", ""), PlatformError)
     return kind(message, data["code"], bool(data.get("retryable")), data.get("details"))
 
