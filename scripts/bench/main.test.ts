@@ -33,3 +33,17 @@ t.test('a tiny run measures both sides, and cleans up', { skip }, async (t) => {
   t.equal(ratios.exec, podman.exec.p50Ms / rollbox.exec.p50Ms);
   t.strictSame(readdirSync(TMPDIR), []);
 });
+
+t.test('a tiny run measures both clients', async (t) => {
+  const args = [
+    fileURLToPath(new URL('./main.js', import.meta.url)),
+    '--only=python',
+    '--rollouts=2',
+    '--turns=2',
+    '--json',
+  ];
+  const { code, stdout, stderr } = await new TestNode(t).launch(process.execPath, args).ended;
+  t.equal(code, 0, stderr);
+  const { python, typescript, ratio } = JSON.parse(stdout).python;
+  t.equal(ratio.value.toPrecision(6), (python.value / typescript.value).toPrecision(6));
+});

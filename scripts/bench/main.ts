@@ -20,6 +20,7 @@ import { measurePause, type PauseSizes } from './overcommit/pause.js';
 import { measureRecovery } from './overcommit/recovery.js';
 import { measureSqueeze, type SqueezeSizes } from './overcommit/squeeze.js';
 import { measurePage } from './page.js';
+import { measurePython, type PythonSizes } from './python.js';
 import type { Sizes } from './samples.js';
 import { measureSearch } from './search.js';
 import { measureSpeed } from './speed.js';
@@ -28,6 +29,7 @@ import { measureSpeed } from './speed.js';
 const PARTS = [
   'speed',
   'calls',
+  'python',
   'cpu',
   'pause',
   'squeeze',
@@ -51,6 +53,7 @@ interface Options
   extends
     Sizes,
     CallSizes,
+    PythonSizes,
     PauseSizes,
     SqueezeSizes,
     ColdSizes,
@@ -89,6 +92,9 @@ const { only = PARTS, json, ...sizes } = new Command('npm run bench --')
   .option('--call-concurrency <count>', 'programs at once, on every side', whole(1, 1000), availableParallelism())
   .option('--call-rounds <count>', 'times that calls and python3 each judge them all', whole(1, 100), 5)
   .option('--calls <count>', 'calls over which growth is measured', whole(1), 10_000)
+  .optionsGroup('python:')
+  .option('--rollouts <count>', 'at once, from one process', whole(1, 4000), 1000)
+  .option('--turns <count>', 'of each: a remembered sample and a command', whole(1, 10_000), 20)
   .optionsGroup('cpu:')
   .option('--cpu-runs <count>', 'runs of the job in each setting', whole(1, 10_000), 40)
   .optionsGroup('pause:')
@@ -150,6 +156,7 @@ async function withoutNode(node: TemporaryNode, work: () => Promise<Report>): Pr
 
 async function reportOf(part: Exclude<Part, 'speed'>, node: TemporaryNode): Promise<Report> {
   if (part === 'calls') return measureCalls(node, sizes);
+  if (part === 'python') return measurePython(node, sizes);
   if (part === 'cpu') return measureCpuClasses(node, sizes.cpuRuns);
   if (part === 'pause') return measurePause(node, sizes);
   if (part === 'squeeze') return measureSqueeze(node, sizes);

@@ -9,7 +9,6 @@ import contextlib
 import itertools
 import secrets
 from collections import deque
-from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from nats.aio.client import Client as Nats
@@ -38,7 +37,7 @@ async def _hang_up(nats: Nats) -> None:
 
 
 class Connection:
-    def __init__(self, settings: Callable[[], Settings], project: str, name: str) -> None:
+    def __init__(self, settings: Settings, project: str, name: str) -> None:
         self._loop = asyncio.get_running_loop()
         self._name = name
         self._inbox = f"rollbox-inbox.v1.{project}.{secrets.token_hex(12)}"
@@ -176,9 +175,8 @@ class Connection:
                 self._discovered.setdefault(server.geturl(), host)
             await _hang_up(nats)
 
-    async def _keep_up(self, find_settings: Callable[[], Settings]) -> None:
+    async def _keep_up(self, settings: Settings) -> None:
         try:
-            settings = find_settings()
             nats = await self._dial(settings)
         except RollboxError as error:
             self.failure = error

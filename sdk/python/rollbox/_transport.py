@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +19,9 @@ _own_links: dict[Address, Link] = {}
 
 class NatsTransport:
     def __init__(self, settings: Callable[[], Settings], project: str, name: str) -> None:
-        self._arguments = settings, project, name
+        self._settings = functools.cache(settings)
+        self._project = project
+        self._name = name
         # After a fork the parent's entry stays, untouched: its socket is the parent's too.
         self._connections: dict[asyncio.AbstractEventLoop, Connection] = {}
 
@@ -29,7 +32,7 @@ class NatsTransport:
             for other in list(self._connections):
                 if other.is_closed():
                     self._connections.pop(other, None)
-            connection = self._connections[loop] = Connection(*self._arguments)
+            connection = self._connections[loop] = Connection(self._settings(), self._project, self._name)
         return connection
 
     def request(self, subject: str, data: bytes, timeout_ms: float) -> asyncio.Future[Answer]:

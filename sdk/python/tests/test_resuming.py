@@ -6,6 +6,7 @@ import copy
 import json
 import pickle
 import signal
+import sys
 
 import numpy
 import pytest
@@ -171,6 +172,8 @@ print(box.shell("pwd").stdout, pickle.dumps(box).hex())"""
     assert stderr == ""
     folder, returned = stdout.split()
     assert folder == "/etc"
+    stranger = node.launch(sys.executable, "-c", task, pickled.hex(), env={"ROLLBOX_HOME": str(node.folder)})
+    assert "set ROLLBOX_URL and ROLLBOX_TOKEN" in stranger.communicate(timeout=180)[1]
     with pytest.raises(CallerError, match="Another copy of this handle"):
         box.shell("pwd")
     box = pickle.loads(bytes.fromhex(returned))

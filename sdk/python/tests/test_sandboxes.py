@@ -1,14 +1,19 @@
 """Each call, on a real node."""
 
 import asyncio
+import json
 import os
+import re
+import shutil
 import signal
 import socket
+import ssl
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from real_node import until
+from real_node import CHECKOUT, until
 
 import rollbox
 from rollbox import CallerError, PlatformError, Transferred, WorkloadError
@@ -187,3 +192,39 @@ def test_connecting_names_what_is_wrong(node, monkeypatch, tmp_path):
     monkeypatch.setenv("ROLLBOX_URL", url)
     monkeypatch.setenv("ROLLBOX_TOKEN", node.file["token"])
     rollbox.sync.connect().close()
+
+
+def test_tls_passwords_and_permissions(node, tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    curve = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
+    node.succeed("openssl", "req", "-x509", "-nodes", *curve, *subject, "-keyout", key, "-out", certificate)
+    (tmp_path / "nats.conf").write_text(f"""
+        listen: "127.0.0.1:-1"
+        ports_file_dir: "{tmp_path}"
+        tls {{ cert_file: "{certificate}", key_file: "{key}" }}
+        authorization {{ users: [{{ user: a, password: b, permissions: {{ publish: "rollbox.v1.Mine.>" }} }}] }}""")
+    node.launch(shutil.which("nats-server") or "/usr/sbin/nats-server", "-c", tmp_path / "nats.conf")
+    ports = until("NATS listens", lambda: "".join(file.read_text() for file in tmp_path.glob("*.ports")))
+    (url,) = json.loads(ports)["nats"]
+    good = {
+        "user": "a",
+        "password": "b",
+        "project": "Mine",
+        "tls": ssl.create_default_context(cafile=certificate),
+    }
+    for change, problem in [
+        ({}, "No Rollbox node answers"),
+        ({"password": "wrong"}, "refused the credential"),
+        ({"project": "Other"}, "no access to project"),
+        ({"tls": True}, "certificate verify failed"),
+    ]:
+        with pytest.raises(rollbox.RollboxError, match=problem):
+            rollbox.sync.connect(url, **{**good, **change})
+
+
+def test_the_manuals_program_runs_and_replays(node):
+    program = re.search(r"```python\n(.*?)```", (CHECKOUT / "docs/python.md").read_text("utf-8"), re.DOTALL)[
+        1
+    ]
+    assert [node.succeed(sys.executable, "-c", program) for _ in range(2)] == ["True False\n", "True True\n"]

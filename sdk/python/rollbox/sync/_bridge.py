@@ -16,8 +16,18 @@ P = ParamSpec("P")
 T = TypeVar("T")
 U = TypeVar("U")
 
-#: By process id. A forked child keeps its parent's loop, unused, because collecting it would close its sockets.
+#: By process id.
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
+#: A forked child keeps its ancestors' loops, unused, because collecting them would close their sockets.
+_inherited: list[asyncio.AbstractEventLoop] = []
+
+
+def _after_fork() -> None:
+    _inherited.extend(_loops.values())
+    _loops.clear()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def _loop() -> asyncio.AbstractEventLoop:
