@@ -2,7 +2,7 @@
 import { counted } from '../../cli/print.js';
 import { showSize } from '../../cli/values.js';
 import { Pen, splitLines } from './output-lines.js';
-import { dim, STYLE, TONES, wrap, type Line, type Lines, type Span } from './screen.js';
+import { dim, STYLE, TONES, wrap, wrapWords, type Line, type Lines, type Span } from './screen.js';
 
 export interface Layout {
   /** What is left of a row beside the margin. */
@@ -28,7 +28,9 @@ export function remark(text: string): Line {
 }
 
 export function barred(line: Line, bar: Span, columns: number): Line[] {
-  return wrap(line, columns - 2).map((row) => [bar, ...row]);
+  // A remembered value is mostly a model's prose. Output is cut as a terminal would cut it.
+  const rows = bar === BARS.value ? wrapWords(line, columns - 2) : wrap(line, columns - 2);
+  return rows.map((row) => [bar, ...row]);
 }
 
 function* rowsOf(text: string, bar: Span, columns: number): Lines {
