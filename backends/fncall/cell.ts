@@ -11,6 +11,8 @@ import { FORGET_REQUEST, ReplyReader, type Ending, parseEnding, runRequest } fro
 
 export class WardedCell implements Cell {
   #isSpent = false;
+  /** What an earlier program left behind may still be charged to the cell. */
+  #hasServed = false;
   /** Resolves when PID 1 waits for its first order. Rejects with the warden's last words. */
   readonly ready: Promise<unknown>;
   #waiter: { resolve(reply: Buffer): void; reject(error: Error): void } | null = null;
@@ -46,14 +48,17 @@ export class WardedCell implements Cell {
 
   async run(run: Run): Promise<RunEnd> {
     const beganAtMs = performance.now();
-    const attempt = async (): Promise<Ending> =>
-      (await this.cgroups.limit(run.limits, this.host))
-        ? parseEnding(await this.#exchange(runRequest(run)), run.returnFiles.length)
-        : overLimitAtOnce(run);
+    const attempt = async (): Promise<Ending> => {
+      if (await this.cgroups.limit(run.limits, this.host))
+        return parseEnding(await this.#exchange(runRequest(run)), run.returnFiles.length);
+      if (this.#hasServed) throw new Error('it still held memory of an earlier call');
+      return overLimitAtOnce(run);
+    };
     const ending = await attempt().catch((error: unknown) => {
       this.#isSpent = true;
       throw cellLost(messageOf(error));
     });
+    this.#hasServed ||= !run.keep;
     this.#isSpent ||= ending.spent || ending.verdict === 'broken';
     await this.reads.check();
     if (ending.verdict === 'timed-out') this.reads.reviewTimeOut(beganAtMs);
@@ -61,6 +66,7 @@ export class WardedCell implements Cell {
   }
 
   async forget(): Promise<void> {
+    this.#hasServed = true;
     await this.#exchange(FORGET_REQUEST).catch(() => (this.#isSpent = true));
   }
 

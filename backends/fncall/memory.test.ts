@@ -28,5 +28,11 @@ t.test("a kill by the node's shortage is an error, and one at the call's own lim
   await t.rejects(allocate(200, 1024), { code: 'host-memory', blame: 'platform' });
   t.equal((await allocate(200, 32)).outcome, 'out-of-memory');
   t.equal((await allocate(40, 64)).exitCode, 0);
+  await t.rejects(
+    allocate(0, 0.1),
+    { code: 'lost' },
+    "what a used cell holds is not the next program's fault",
+  );
+  t.equal((await allocate(0, 0.1)).outcome, 'out-of-memory', 'in a new cell, the limit is too low');
   await cell.close();
 });
