@@ -1,9 +1,11 @@
 // Three nodes, as an operator meets them. Each test leaves the cluster empty for the next.
+import { existsSync } from 'node:fs';
 import t from 'tap';
 import { leftovers } from '../../backends/container/index.js';
 import { PlatformError, type Sandbox } from '../../sdk/index.js';
 import { openGate, RAN_ONCE, startGated, TestCluster } from '../testing/test-cluster.js';
 import { until } from '../testing/test-node.js';
+import { homePaths } from './home-files.js';
 
 const IDS = ['n1', 'n2', 'n3'];
 const PLACES = 8;
@@ -63,6 +65,21 @@ t.test('drain waits for a node to empty, --evict empties it, and --undo reopens 
   for (const id of ['n2', 'n3']) t.has(await json('drain', id, '--undo'), { draining: false });
   t.same(nodesOf(await cluster.create('after', 2 * PLACES)), ['n2', 'n3']);
   t.match(await nodes.n1.cli(['drain', 'n9']), { code: 2, stderr: /No node is named "n9"/ });
+});
+
+t.test("one node's index finds the steps of all, and another takes over when it is gone", async (t) => {
+  const all = await fill('searched');
+  const boxes = IDS.map((id) => all.find((box) => box.node === id));
+  for (const box of boxes) await box.exec(`echo needle on ${box.node}`);
+  const names = boxes.map(({ name }) => name).sort();
+  const found = async () => (await client.search({ text: 'needle on' })).rows.map(({ name }) => name).sort();
+  const indexed = () => IDS.filter((id) => existsSync(homePaths(nodes[id].home).archive));
+  t.same(await found(), names);
+  const [indexer] = indexed();
+  await nodes[indexer].killDaemon();
+  t.same(await found(), names);
+  t.ok(indexed().length > 1);
+  await nodes[indexer].up();
 });
 
 t.test('restarting the daemons one by one kills no sandbox and no command', async (t) => {

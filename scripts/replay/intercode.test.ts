@@ -60,22 +60,17 @@ t.test('InterCode with a killed worker', { skip }, async (t) => {
     parted: ['diff', GOOD, SHORT, '--json'],
     found: ['search', '/tests/', '--json'],
     lines: ['export', '--label', 'job=ic'],
-    ended: ['replay', KILLED, '--follow'],
   };
-  const ask = async (...more: string[]) => {
-    const answers = Object.entries(QUESTIONS).map(async ([key, args]) => [
-      key,
-      await node.cli([...args, ...more]),
-    ]);
+  const ask = async (keys: string[], ...more: string[]) => {
+    const answers = keys.map(async (key) => [key, await node.cli([...QUESTIONS[key], ...more])]);
     return Object.fromEntries(await Promise.all(answers));
   };
-  const answers = await ask();
+  const answers = await ask(Object.keys(QUESTIONS));
   const json = (key: string) => JSON.parse(answers[key].stdout);
 
   t.match(answers.text.stdout, /^ic\/killed {2}stopped/);
   t.match(answers.text.stdout, /3 \$ echo waiting[^]*│ released\n[^]*● resumed {2}worker \S+ took over/);
   t.match(answers.text.stdout, /\nreward 1 {2}The model or the task[^]*a change of worker/);
-  t.equal(answers.ended.stdout, answers.text.stdout, 'following an ended rollout only shows it');
 
   const { steps, verdict, notes } = json('record');
   const shellSteps = steps.filter(({ action }) => action.kind === 'shell');
@@ -89,7 +84,7 @@ t.test('InterCode with a killed worker', { skip }, async (t) => {
   );
   t.match(verdict, { cause: 'workload', reward: 1 });
   t.strictSame(
-    notes.map(({ kind }) => kind).filter((kind) => kind !== 'outage'),
+    notes.map(({ kind }) => kind).filter((kind) => kind !== 'outage' && kind !== 'reclaimed'),
     ['created', 'ready', 'opened', 'ended', 'annotated'],
   );
   t.match(json('state'), {
@@ -145,7 +140,10 @@ t.test('InterCode with a killed worker', { skip }, async (t) => {
 
   await client.close();
   await node.down();
-  for (const [key, { code, stdout }] of Object.entries(await ask('--from', 'ic.sqlite'))) {
+  // Following an ended rollout only shows it.
+  QUESTIONS.text.push('--follow');
+  const fromFile = await ask(['text', 'state', 'group', 'large', 'parted', 'found'], '--from', 'ic.sqlite');
+  for (const [key, { code, stdout }] of Object.entries(fromFile)) {
     t.ok(
       code === answers[key].code && stdout === answers[key].stdout,
       `${key} is the same from the file, with no node`,

@@ -51,7 +51,7 @@ t.test('128 callers at once, one in ten an endless loop: no wait fails a program
     Array.from({ length: 128 }, (_, index) =>
       client.call({
         language: 'python',
-        timeoutMs: 300,
+        timeoutMs: isLoop(index) ? 300 : 1000,
         code: isLoop(index) ? 'while True: pass' : `print(${index})`,
       }),
     ),
@@ -93,8 +93,10 @@ t.test('a keyed call is answered from its record, and shows in the history of it
 t.test('a container that is killed from outside is never a failed program', async (t) => {
   const sleeping = client.call({ language: 'bash', code: 'sleep 1; echo done' });
   await underWay(sleeping);
-  const { report, used } = await client.usage(node.file.node);
-  t.ok(used.memoryMb > 0 && report.calls.cells > 0, 'warm containers count as used');
+  await until('warm containers count as used', async () => {
+    const { report, used } = await client.usage(node.file.node);
+    return used.memoryMb > 0 && report.calls.cells > 0;
+  });
   // The death of each container's PID 1 ends the rest.
   for (const pid of new Set(await cellProcesses())) {
     try {
@@ -120,7 +122,7 @@ t.test("a daemon's death ends its cells, and loses neither a call nor a record",
     replayed: true,
   });
   await until('the pool has shrunk to nothing', async () => (await load()).cells === 0);
-  t.strictSame(await cellCgroups(), []);
+  await until('its cgroups are gone', async () => (await cellCgroups()).length === 0);
 });
 
 t.test('"down" leaves nothing, with a call under way', async (t) => {

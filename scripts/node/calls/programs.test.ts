@@ -215,15 +215,16 @@ t.test('files and streams go in and out exactly, whatever their size', async (t)
 });
 
 t.test("an image's user and variables hold", async (t) => {
+  const image = `test-call-user-${randomBytes(6).toString('hex')}`;
   await client.images.define({
-    name: 'test-call-user',
+    name: image,
     from: 'base',
     settings: { user: '1234:99', env: { MINE: 'x' } },
   });
   const code =
     'import os; open("new", "w"); open("main.py", "a"); print(os.getuid(), os.getgid(), os.environ["MINE"], os.access("/etc", os.W_OK), file=open("/dev/stdout", "w"))';
-  t.has(await python(code, { image: 'test-call-user' }), { stdout: '1234 99 x False\n', stderr: '' });
-  await client.images.remove('test-call-user');
+  t.has(await python(code, { image }), { stdout: '1234 99 x False\n', stderr: '' });
+  await client.images.remove(image);
 });
 
 t.test("the caller's mistakes are errors that name their cause, never failed programs", async (t) => {

@@ -24,7 +24,10 @@ t.test('a branch repeats the steps, on the recorded image, and leaves the origin
   await box.shell('echo later >> log');
   await box.pause();
   await client.images.define({ name: tag, from: 'base', settings: { env: { VERSION: 'new' } } });
-  const { events } = await client.trajectory('first');
+  // The node may reclaim a paused sandbox's memory at any time.
+  const eventsOfFirst = async () =>
+    (await client.trajectory('first')).events.filter(({ type }) => type !== 'reclaimed');
+  const events = await eventsOfFirst();
 
   const branch = await client.branch('first', { at: 5, name: 'second', labels: { try: '1' }, ...brisk });
   const origin = { name: 'first', id: box.id, attempt: 1, step: 5 };
@@ -38,7 +41,7 @@ t.test('a branch repeats the steps, on the recorded image, and leaves the origin
   t.has(steps[0], { id: 'rollbox-branch/1/turn-0', value: 'sampled'.repeat(20_000) });
   t.equal(steps[6].id, 1, "the caller's first step has the first position");
 
-  t.same((await client.trajectory('first')).events, events);
+  t.same(await eventsOfFirst(), events);
   t.equal((await client.images.find(`${tag}-saved`))?.id, saved);
   t.same(await names(), ['first', 'child', 'second']);
 
