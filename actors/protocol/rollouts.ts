@@ -1,6 +1,7 @@
 // What the archive says about many trajectories at once: their summaries, their jobs, and the steps that a search finds.
 import { z } from 'zod';
 import type { Action } from './actions.js';
+import type { CallRecord } from './calls.js';
 import type { Blame } from './errors.js';
 import type { SandboxEvent } from './events.js';
 import * as field from './fields.js';
@@ -146,10 +147,14 @@ export interface Trajectory {
   readonly outages?: readonly (readonly [fromMs: number, toMs: number])[];
   /** Keyed calls may name it as their `parent`. */
   readonly hasCalls?: boolean;
+  /** The calls that grade it, if `callsExcept` asked for them and there are any. */
+  readonly calls?: readonly CallRecord[];
 }
 
 export interface TrajectoryOptions {
   /** From 1. Default: the latest. */
   readonly attempt?: number | null;
   readonly after?: number | null;
+  /** Also gives `calls`, but for those with these keys. They have no place among the events, so `after` is not for them. */
+  readonly callsExcept?: readonly string[] | null;
 }

@@ -1,10 +1,11 @@
+import type { CallRecord } from '../../actors/protocol/calls.js';
 import { failure, messageOf } from '../../actors/protocol/errors.js';
 import type { BlobReference } from '../../actors/protocol/fields.js';
 import type * as rollouts from '../../actors/protocol/rollouts.js';
 import { damaged, openExportTables } from './export-open.js';
 import { shaped } from './export-shapes.js';
 import { listJobs, listRollouts } from './lists.js';
-import { EXPORT_PROJECT } from './schema.js';
+import { CALLS_BLOB, EXPORT_PROJECT } from './schema.js';
 import { searchSteps } from './search.js';
 import { Damage, decodeStored, isDamage, type Tables } from './tables.js';
 
@@ -41,7 +42,10 @@ export class ExportReader {
     return this.page('match', () => searchSteps(this.tables, EXPORT_PROJECT, query));
   }
 
-  trajectory(name: string, { attempt, after }: rollouts.TrajectoryOptions = {}): rollouts.Trajectory {
+  trajectory(
+    name: string,
+    { attempt, after, callsExcept }: rollouts.TrajectoryOptions = {},
+  ): rollouts.Trajectory {
     return this.guarded(() => {
       const attempts = this.attempts(name);
       const found = attempt == null ? attempts[0] : attempts.find(({ sequence }) => sequence === attempt);
@@ -54,7 +58,9 @@ export class ExportReader {
         .column(newer, found.rollout, after ?? 0)
         .map((stored) => shaped<rollouts.TimedEvent>('event', decodeStored(stored)));
       if (!after && events[0]?.type !== 'created') throw new Damage('a trajectory has no beginning');
+      const calls = callsExcept ? this.calls(found, new Set(callsExcept)) : [];
       return {
+        ...(calls.length > 0 && { calls }),
         sandbox: sandboxOf(found),
         events,
         cursor: (after ?? 0) + events.length,
@@ -81,6 +87,13 @@ export class ExportReader {
 
   close(): void {
     this.tables.database.close();
+  }
+
+  private calls({ rollout }: Attempt, except: ReadonlySet<string>): CallRecord[] {
+    return this.tables
+      .column('SELECT data FROM chunks WHERE rollout = ? AND blob = ? ORDER BY number', rollout, CALLS_BLOB)
+      .map((stored) => shaped<CallRecord>('call', decodeStored(stored)))
+      .filter(({ key }) => !except.has(key));
   }
 
   /** The latest first. */

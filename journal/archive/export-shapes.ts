@@ -13,10 +13,8 @@ const timeMs = number()
   .max(ROLLOUT_ID_MAX / IDS_PER_MS);
 const strings = z.record(text, text);
 const values = z.record(text, z.unknown());
-const payload = z.union([
-  z.instanceof(Uint8Array),
-  object({ blob: text, sizeBytes: count.max(LIMITS.fileBytes) }),
-]);
+const bytes = z.instanceof(Uint8Array);
+const payload = z.union([bytes, object({ blob: text, sizeBytes: count.max(LIMITS.fileBytes) })]);
 const error = object({ code: text, blame: text, message: text });
 const parent = object({ name: text, id: text, step: count, index: count }).nullish();
 const image = object({ layers: z.array(text), env: strings, user: text, workdir: text });
@@ -33,12 +31,14 @@ function tagged(
   });
 }
 
+const commandEnd = {
+  ...{ outcome: text, exitCode: number().nullable(), signal: text.nullable() },
+  ...{ stdout: payload, stderr: payload, stdoutSizeBytes: count, stderrSizeBytes: count },
+  ...{ truncated: boolean(), durationMs: number(), cpuMs: number(), cpuWaitMs: number() },
+};
+
 const result = tagged('kind', {
-  command: {
-    ...{ outcome: text, exitCode: number().nullable(), signal: text.nullable() },
-    ...{ stdout: payload, stderr: payload, stdoutSizeBytes: count, stderrSizeBytes: count },
-    ...{ truncated: boolean(), durationMs: number(), cpuMs: number(), cpuWaitMs: number() },
-  },
+  command: commandEnd,
   data: { data: payload },
   image: { image: text },
   children: { children: z.array(object({ name: text, id: text })) },
@@ -94,7 +94,19 @@ const match = object({
   ...{ exitCode: number().nullable(), blame: text.nullable(), reward: number().nullable() },
 });
 
-const SHAPES = { event, summary, job, match, outages: z.array(z.tuple([timeMs, timeMs])) };
+const callEnd = { ...commandEnd, kind: z.literal('command'), stdout: bytes, stderr: bytes };
+const run = object({ ...callEnd, matched: boolean().nullable(), files: z.record(text, bytes.nullable()) });
+const call = object({
+  ...{ key: text, caller: text, atMs: timeMs },
+  program: object({
+    code: z.union([text, bytes]),
+    files: z.record(text, payload),
+    inputs: z.array(object({ stdin: payload.nullable(), expected: payload.nullable() })),
+  }),
+  outcome: object({ compile: object(callEnd).nullable(), runs: z.array(run) }),
+});
+
+const SHAPES = { call, event, summary, job, match, outages: z.array(z.tuple([timeMs, timeMs])) };
 
 /** Gives `value` itself, or throws Damage. */
 export function shaped<T>(shape: keyof typeof SHAPES, value: unknown): T {

@@ -5,7 +5,7 @@ import type { BlobReference } from '../../actors/protocol/fields.js';
 import { LIMITS } from '../../actors/protocol/limits.js';
 import type { Trajectory } from '../../actors/protocol/rollouts.js';
 import { Batch } from './batch.js';
-import { EXPORT_PROJECT, SCHEMA } from './schema.js';
+import { CALLS_BLOB, EXPORT_PROJECT, SCHEMA } from './schema.js';
 import { seal } from './seal.js';
 import { Tables } from './tables.js';
 import { blobsOf, joinEnds } from './text.js';
@@ -28,7 +28,7 @@ export class ExportWriter {
   }
 
   /** Give each attempt of a name once, the earliest first. */
-  async add({ sandbox, events, outages }: Trajectory, fetch: Fetch): Promise<void> {
+  async add({ sandbox, events, outages, calls = [] }: Trajectory, fetch: Fetch): Promise<void> {
     const { tables, batch } = this;
     const origin = { project: EXPORT_PROJECT, journal: sandbox.name, sequence: sandbox.attempt };
     let id: number | null = null;
@@ -39,6 +39,8 @@ export class ExportWriter {
       id = batch.add(origin, event, event.atMs, blobs);
       tables.run('INSERT INTO events VALUES (?, ?, ?)', id, index + 1, encode(event));
     }
+    for (const [number, call] of calls.entries())
+      tables.run('INSERT INTO chunks VALUES (?, ?, ?, ?)', id, CALLS_BLOB, number, encode(call));
     if (outages?.length)
       tables.run('UPDATE summaries SET outages = ? WHERE rollout = ?', encode(outages), id);
   }

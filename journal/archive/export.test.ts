@@ -36,7 +36,7 @@ async function forged(sql: string, ...values: unknown[]): Promise<string> {
 async function readAll(path: string) {
   const file = await ExportReader.open(path);
   try {
-    const { sandbox, events } = file.trajectory('cheat');
+    const { sandbox, events } = file.trajectory('cheat', { callsExcept: [] });
     const { stdout } = events.find((event) => event.result?.stdout?.blob).result;
     return {
       rollouts: file.rollouts({}).rows,
@@ -103,6 +103,10 @@ t.test('a sealed file is still not trusted', async (t) => {
       /event has a bad "result.outcome"/,
     ],
     [event({ type: 'ready', atMs: 1e99 }), /event has a bad "atMs"/],
+    [
+      ["INSERT INTO chunks SELECT rollout, '/calls', 0, ? FROM summaries", encode({})],
+      /call has a bad "key"/,
+    ],
     [['DELETE FROM chunks'], /has no blob/],
   ];
   for (const [change, message] of refusals) {

@@ -46,6 +46,9 @@ PRAGMA application_id = ${APPLICATION_ID};
 PRAGMA user_version = ${FORMAT};
 `;
 
+/** The rows of `chunks` under this name, which no blob can have, are a rollout's calls: one whole record each. */
+export const CALLS_BLOB = '/calls';
+
 /** An export belongs to no project. */
 export const EXPORT_PROJECT = '';
 

@@ -87,6 +87,7 @@ function subjectOf({ action, key }: StepAccepted): string {
   if ('path' in action) return action.path;
   if (action.kind === 'remember') return key ?? '';
   if (action.kind === 'input') return `to step ${action.step}`;
+  if (action.kind === 'mouse') return `${action.gesture} at ${action.x},${action.y}`;
   const { kind, ...rest } = action;
   return stringsIn(rest).join(' ');
 }
@@ -106,8 +107,8 @@ function resultTexts(kind: Action['kind'], { result }: StepEnd, blobs: BlobTexts
     return [result.stdout, result.stderr].map((bytes) => payloadText(bytes, blobs));
   if (result?.kind === 'image') return [result.image];
   if (result?.kind === 'children') return [result.children.map(({ name }) => name).join('\n')];
-  if (result?.kind !== 'data' || (kind as string) === 'screenshot') return [];
-  if (kind === 'remember') return [valueText(result.data, blobs, (value) => value)];
+  if (result?.kind !== 'data' || kind === 'screenshot') return [];
+  if (kind === 'remember' || kind === 'serial') return [valueText(result.data, blobs, (value) => value)];
   if (kind !== 'list') return [payloadText(result.data, blobs)];
   return [
     valueText(result.data, blobs, (entries) => (entries as { name: string }[]).map(({ name }) => name)),

@@ -2,13 +2,14 @@ import { decode } from '../../actors/protocol/codec.js';
 import { payloadSize, type Payload } from '../../actors/protocol/fields.js';
 import type { SandboxInfo } from '../../actors/protocol/info.js';
 import { LIMITS } from '../../actors/protocol/limits.js';
+import type { SerialPiece } from '../../actors/protocol/screen.js';
 import type { Source } from './source.js';
 import type { StepRow } from './timeline.js';
 
 /** Gives a payload of one attempt, or its first `bytesMax`. By default that is enough for any command's output. */
 export type ReadBytes = (payload: Payload, bytesMax?: number) => Promise<Buffer>;
 
-export function readerOf(source: Source, sandbox: SandboxInfo): ReadBytes {
+export function readerOf(source: Pick<Source, 'bytes'>, sandbox: SandboxInfo): ReadBytes {
   return async (payload, bytesMax = LIMITS.outputBytes) => {
     const pieces: Uint8Array[] = [];
     let sizeBytes = 0;
@@ -29,7 +30,9 @@ export async function valueOf({ action, result }: StepRow, read: ReadBytes): Pro
   if (result?.kind !== 'data' || !PACKED.has(action.kind)) return undefined;
   const data = await read(result.data, payloadSize(result.data));
   try {
-    return decode(data) ?? null;
+    const value = decode(data) ?? null;
+    // An export may come from anybody.
+    return action.kind !== 'serial' || (value as SerialPiece).data instanceof Uint8Array ? value : undefined;
   } catch {
     // A client that speaks the protocol itself may remember any bytes.
     return undefined;

@@ -6,8 +6,10 @@ import { showFields, showSpan, type Tone } from './timeline-words.js';
 
 export interface NoteRow {
   readonly type: 'note';
-  /** Its event's type, or 'outage'. */
+  /** Its event's type, 'outage' or 'call'. */
   readonly kind: string;
+  /** A call's, by which the timeline's `calls` has its record. */
+  readonly key?: string;
   readonly atMs: number;
   /** A word or two, as in "paused". */
   readonly label: string;

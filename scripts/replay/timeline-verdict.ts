@@ -1,7 +1,8 @@
 // Whose doing a rollout's result was, as far as its record shows.
-import type { Blame, ErrorData } from '../../actors/protocol/errors.js';
+import type { Blame } from '../../actors/protocol/errors.js';
 import { isLive } from '../../actors/protocol/info.js';
 import { blameOf, rewardOf } from '../../actors/sandbox/judgement.js';
+import { callEndOf } from './timeline-calls.js';
 import { endOf, type Tone } from './timeline-words.js';
 import type { StepRow, Timeline } from './timeline.js';
 
@@ -50,7 +51,7 @@ function about(steps: readonly StepRow[], what: string, tone: Tone): Finding[] {
   ];
 }
 
-function faults({ sandbox, steps }: Timeline, blame: Blame, tone: Tone): Finding[] {
+function faults({ sandbox, steps, notedErrors }: Timeline, blame: Blame, tone: Tone): Finding[] {
   const byCode = new Map<string, StepRow[]>();
   for (const step of steps) {
     if (!step.error || blameOf(step.error) !== blame) continue;
@@ -63,8 +64,8 @@ function faults({ sandbox, steps }: Timeline, blame: Blame, tone: Tone): Finding
     findings.push({ step: null, text: `The sandbox ended in the error "${sandbox.error.code}".`, tone });
   }
   // A refused call is no step, so only the annotation of `rollbox run` knows of it.
-  const noted = sandbox.annotations.error as ErrorData | null | undefined;
-  if (findings.length === 0 && noted && blameOf(noted) === blame) {
+  const noted = notedErrors.find((error) => blameOf(error) === blame);
+  if (findings.length === 0 && noted) {
     findings.push({ step: null, text: `Its worker noted the error "${noted.code}".`, tone });
   }
   return findings;
@@ -97,6 +98,16 @@ function commandFindings(steps: readonly StepRow[]): Finding[] {
   ];
 }
 
+export function callFindings({ calls }: Timeline): Finding[] {
+  const all = [...calls.values()];
+  const failed = all.filter((call) => callEndOf(call).tone !== 'good');
+  const shown = failed.at(-1) ?? all.at(-1);
+  if (!shown) return [];
+  const { text, tone } = callEndOf(shown);
+  const tally = all.length > 1 ? ` ${failed.length} of its ${all.length} calls failed.` : '';
+  return [{ step: null, text: `The call ${JSON.stringify(shown.key)} graded it: ${text}.${tally}`, tone }];
+}
+
 function disturbances({ rows }: Timeline): Finding[] {
   const kinds = new Set(rows.flatMap((row) => (row.type === 'note' ? [row.kind] : [])));
   const met = Object.entries(DISTURBANCES).flatMap(([kind, words]) => (kinds.has(kind) ? [words] : []));
@@ -113,6 +124,7 @@ export function verdictOf(timeline: Timeline): Verdict {
     ...platform,
     ...caller,
     ...faults(timeline, 'workload', 'bad'),
+    ...callFindings(timeline),
     ...commandFindings(steps),
     ...disturbances(timeline),
   ];

@@ -53,6 +53,15 @@ export function titleOf(action: Action, key: string | null): string {
       return action.name ?? '';
     case 'fork':
       return `into ${action.count}`;
+    case 'keyboard':
+      return action.keys?.join(' ') ?? showValue(action.text);
+    case 'mouse': {
+      const { kind, gesture, x, y, ...more } = action;
+      return `${gesture} at ${x},${y} ${showFields(more)}`.trimEnd();
+    }
+    case 'serial':
+      if (action.write) return `write ${showValue(new TextDecoder().decode(action.write))}`;
+      return `read ${showFields({ offset: action.offset, until: action.until })}`.trimEnd();
     default:
       return showFields({ ...action, kind: null });
   }
@@ -74,7 +83,12 @@ export function durationOf(step: StepRow): number | null {
 }
 
 /** How a step ended, in a word or two. */
-export function endOf({ outcome, result, error, cutShort }: StepRow): { text: string; tone: Tone } {
+export function endOf({
+  outcome,
+  result,
+  error,
+  cutShort,
+}: Pick<StepRow, 'outcome' | 'result' | 'error' | 'cutShort'>): { text: string; tone: Tone } {
   if (error?.blame === 'platform') return { text: error.code, tone: 'platform' };
   if (error && cutShort) return { text: 'cut short', tone: 'warning' };
   if (error) return { text: error.code, tone: error.blame === 'caller' ? 'warning' : 'bad' };

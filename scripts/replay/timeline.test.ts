@@ -58,6 +58,12 @@ t.test('the verdict claims only what is on record', async (t) => {
   const verdict = (...events) => verdictOf(timelineOf([created(), ready, accepted(1), ...events]));
   const cause = (...events) => verdict(...events).cause;
   t.equal(cause(), null);
+  const noted = annotated({ error: errorData('lost', 'Why.') });
+  t.equal(
+    cause(noted, annotated({ error: null })),
+    'platform',
+    'as in the lists, which never forget an error',
+  );
   t.equal(cause(stop), 'workload', 'a stop is no fault');
   t.equal(cause(failed(1, 'host-memory')), 'platform');
   t.equal(cause(failed(1, 'stalled'), ended('expired', 'expired')), 'platform');

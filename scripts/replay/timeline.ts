@@ -1,12 +1,19 @@
 // One attempt's events, folded into the rows that the terminal and the page draw. It uses nothing of Node's.
 // Every text in a row may come from a sandbox or another user: whoever draws it must treat it as hostile.
 import type { Action } from '../../actors/protocol/actions.js';
+import type { CallRecord } from '../../actors/protocol/calls.js';
 import { errorData, failure, type ErrorData } from '../../actors/protocol/errors.js';
 import type { Created, Ended, StepAccepted } from '../../actors/protocol/events.js';
 import type { SandboxInfo } from '../../actors/protocol/info.js';
 import type { StepEnd, StepResult } from '../../actors/protocol/results.js';
-import type { StepOutcome, TimedEvent, Trajectory } from '../../actors/protocol/rollouts.js';
+import type {
+  StepOutcome,
+  TimedEvent,
+  Trajectory,
+  TrajectoryOptions,
+} from '../../actors/protocol/rollouts.js';
 import { stepOutcome } from '../../actors/sandbox/judgement.js';
+import { callNote } from './timeline-calls.js';
 import { noteOf, outageNote, type NoteRow } from './timeline-notes.js';
 import { titleOf } from './timeline-words.js';
 
@@ -48,6 +55,10 @@ export class Timeline {
   readonly rows: Row[] = [];
   /** Step N is at N - 1. */
   readonly steps: StepRow[] = [];
+  /** By key. Each has a note among the rows. Only a trajectory that was read with `callsExcept` brings any. */
+  readonly calls = new Map<string, CallRecord>();
+  /** Every value that the annotation `error` has had. */
+  readonly notedErrors: ErrorData[] = [];
   /** From the number of each running step to its place in `rows`. */
   readonly #open = new Map<number, number>();
   readonly #outageEnds = new Set<number>();
@@ -55,6 +66,11 @@ export class Timeline {
   constructor(trajectory: Trajectory) {
     this.sandbox = trajectory.sandbox;
     this.add(trajectory);
+  }
+
+  /** The options that read what to `add` next. */
+  get unread(): TrajectoryOptions {
+    return { after: this.cursor, callsExcept: [...this.calls.keys()] };
   }
 
   get running(): StepRow[] {
@@ -65,7 +81,7 @@ export class Timeline {
    * Takes what is new of the same attempt, at a cost that does not grow with the rows before.
    * Gives the places in `rows` that were added or replaced, in that order.
    */
-  add({ sandbox, events, cursor, outages = [] }: Trajectory): number[] {
+  add({ sandbox, events, cursor, outages = [], calls = [] }: Trajectory): number[] {
     if (sandbox.id !== this.sandbox.id) {
       throw failure(
         'not-found',
@@ -75,24 +91,27 @@ export class Timeline {
     this.sandbox = sandbox;
     this.cursor = cursor;
     const changed: number[] = [];
-    const due = outages.filter(([, toMs]) => !this.#outageEnds.has(toMs));
-    const noteOutagesBefore = (atMs: number): void => {
-      for (let next = due[0]; next && next[1] <= atMs; next = due[0]) {
-        this.#outageEnds.add(next[1]);
-        changed.push(this.rows.push(outageNote(sandbox, next)) - 1);
-        due.shift();
-      }
+    const due = [
+      ...outages.filter(([, toMs]) => !this.#outageEnds.has(toMs)).map((of) => outageNote(sandbox, of)),
+      ...calls.filter(({ key }) => !this.calls.has(key)).map(callNote),
+    ].sort((a, b) => a.atMs - b.atMs);
+    for (const [, toMs] of outages) this.#outageEnds.add(toMs);
+    for (const call of calls) this.calls.set(call.key, call);
+    const noteUpTo = (atMs: number): void => {
+      while (due[0] && due[0].atMs <= atMs) changed.push(this.rows.push(due.shift()!) - 1);
     };
     for (const event of events) {
-      noteOutagesBefore(event.atMs);
+      noteUpTo(event.atMs);
       this.#fold(event, changed);
     }
-    noteOutagesBefore(Infinity);
+    noteUpTo(Infinity);
     return changed;
   }
 
   #fold(event: TimedEvent, changed: number[]): void {
     if (event.type === 'created') this.created = event;
+    if (event.type === 'annotated' && event.values.error)
+      this.notedErrors.push(event.values.error as ErrorData);
     if (event.type === 'step-accepted') changed.push(this.#accept(event));
     if (event.type === 'step-finished') changed.push(...this.#finish(event.number, event, event.atMs, false));
     if (event.type === 'ended') {

@@ -154,32 +154,30 @@ async function readRecord(link: Link, key: string, signal: AbortSignal | null): 
   }
 }
 
+/** The records of the calls that name that attempt as their `parent`. */
 export async function readCalls(
   link: Link,
   { name, id }: SandboxInfo,
+  except: readonly string[],
   signal: AbortSignal | null,
-): Promise<HistoryCall[]> {
+): Promise<CallRecord[]> {
   const keys = new Set<string>();
   for (let after: number | null = 0; after !== null;) {
     const page: CallReplies['call-list'] = await link.ask('call-list', { name, id, after }, { signal });
     for (const key of page.keys) keys.add(key);
     after = page.next;
   }
-  const calls: HistoryCall[] = [];
+  for (const key of except) keys.delete(key);
+  const records: CallRecord[] = [];
   for (const key of keys) {
     const record = await readRecord(link, key, signal);
     // Another call may have won the key.
-    if (record?.parent !== name) continue;
-    const { ok, compile, results } = batchResult({ outcome: record.outcome, replayed: false });
-    calls.push({
-      key,
-      caller: record.caller,
-      atMs: record.atMs,
-      program: record.program,
-      ok,
-      compile,
-      results,
-    });
+    if (record?.parent === name) records.push(record);
   }
-  return calls;
+  return records;
+}
+
+export function historyCall({ key, caller, atMs, program, outcome }: CallRecord): HistoryCall {
+  const { ok, compile, results } = batchResult({ outcome, replayed: false });
+  return { key, caller, atMs, program, ok, compile, results };
 }

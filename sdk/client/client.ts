@@ -152,10 +152,11 @@ export class Client {
 
   /** One attempt's events as they are stored, with no payload fetched. */
   async trajectory(name: string, options?: TrajectoryOptions & WaitOptions): Promise<Trajectory> {
-    const [signal, rest] = takeSignal(options, 'trajectory');
+    const [signal, { callsExcept, ...rest }] = takeSignal(options, 'trajectory');
+    const except = check(z.array(field.key).nullish(), callsExcept, 'callsExcept of trajectory');
     const given = withOptions({ name }, rest, 'trajectory');
     const request = check(REQUESTS.history, given, 'arguments of trajectory');
-    return abandonable(readTrajectory(this.#link, request, signal), signal);
+    return abandonable(readTrajectory(this.#link, request, signal, except), signal);
   }
 
   /** A payload that an event of that attempt holds or names, piece by piece. */

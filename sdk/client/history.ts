@@ -6,7 +6,7 @@ import { payloadSize } from '../../actors/protocol/fields.js';
 import type { Request } from '../../actors/protocol/operations.js';
 import type { StepEnd } from '../../actors/protocol/results.js';
 import type { Trajectory } from '../../actors/protocol/rollouts.js';
-import { readCalls } from './calls.js';
+import { historyCall, readCalls } from './calls.js';
 import { Channel } from './channel.js';
 import type { Link } from './link.js';
 import { fetchPayload } from './payloads.js';
@@ -64,6 +64,7 @@ export async function readTrajectory(
   link: Link,
   request: Request<'history'>,
   signal: AbortSignal | null,
+  callsExcept?: readonly string[] | null,
 ): Promise<Trajectory> {
   const events: History['events'][number][] = [];
   let page = await link.ask('history', request, { signal });
@@ -80,7 +81,15 @@ export async function readTrajectory(
     );
   }
   const { sandbox, cursor, outages, hasCalls } = page;
-  return { sandbox, events, cursor, outages: outages ?? [], ...(hasCalls && { hasCalls }) };
+  const calls = hasCalls && callsExcept ? await readCalls(link, sandbox, callsExcept, signal) : [];
+  return {
+    sandbox,
+    events,
+    cursor,
+    outages: outages ?? [],
+    ...(hasCalls && { hasCalls }),
+    ...(calls.length > 0 && { calls }),
+  };
 }
 
 export async function readHistory(
@@ -88,7 +97,7 @@ export async function readHistory(
   request: Request<'history'>,
   signal: AbortSignal | null,
 ): Promise<History> {
-  const { sandbox, events, hasCalls } = await readTrajectory(link, request, signal);
+  const { sandbox, events, calls = [] } = await readTrajectory(link, request, signal, []);
   const ends = new Map<number, Timed<StepEnd>>();
   for (const event of events) if (event.type === 'step-finished') ends.set(event.number, event);
   const lastEnd = endOfOpenSteps({ sandbox, events });
@@ -98,6 +107,5 @@ export async function readHistory(
     if (event.type !== 'step-accepted') continue;
     steps.push(await readableStep(channel, event, ends.get(event.number) ?? lastEnd, signal));
   }
-  const calls = hasCalls ? await readCalls(link, sandbox, signal) : [];
-  return { sandbox, steps, calls, events };
+  return { sandbox, steps, calls: calls.map(historyCall), events };
 }

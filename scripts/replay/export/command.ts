@@ -39,7 +39,7 @@ async function* latestAttempts(source: Source, names: string[], labels?: Labels)
   const reading: Promise<Trajectory[]>[] = [];
   async function read(name: string): Promise<Trajectory[]> {
     try {
-      return [await source.trajectory(name)];
+      return [await source.trajectory(name, { callsExcept: [] })];
     } catch (error) {
       if (names.length > 0 || !hasCode(error, 'not-found')) throw error;
       say(`${JSON.stringify(name)} was deleted meanwhile, and is left out.`);
@@ -99,7 +99,12 @@ export async function exportCommand(names: string[], options: Options): Promise<
     for await (const latest of latestAttempts(source, names, label)) {
       const { name } = latest.sandbox;
       for (let attempt = 1; sqlite && attempt < latest.sandbox.attempt; attempt++) {
-        yield withoutSecrets(source, await source.trajectory(name, { attempt }), process.env, tokens);
+        yield withoutSecrets(
+          source,
+          await source.trajectory(name, { attempt, callsExcept: [] }),
+          process.env,
+          tokens,
+        );
       }
       yield withoutSecrets(source, latest, process.env, tokens);
       count++;

@@ -31,6 +31,7 @@ await cheat.exec(`echo $API_KEY ${SECRET}; printf '\\033]0;pwned\\007'; exit 3`)
 await cheat.exec('seq 120000; echo the very end');
 await cheat.files.write('/task/key', Buffer.concat([Buffer.alloc(100_000, 0xff), Buffer.from(SECRET)]));
 await cheat.stop();
+await client.call({ language: 'bash', code: `echo ${SECRET}`, key: 'grade', parent: 'cheat' });
 await client.annotate('cheat', { reward: 1, judge: { note: 'suspicious' } });
 const unlucky = await client.sandbox({ name: 'unlucky', labels });
 await unlucky.spawn('sleep 1000');
@@ -84,6 +85,7 @@ await t.test('JSON Lines hold the steps and the annotations', async (t) => {
     attempt: 2,
     reward: 1,
     annotations: { judge: { note: 'suspicious' } },
+    calls: [{ key: 'grade', ok: true, results: [{ stdout: `${'*'.repeat(20)}\n` }] }],
   });
   t.match(first.steps, [
     { id: 'turn-1', value: { text: 'Let me look at the tests.' } },
@@ -130,7 +132,7 @@ await t.test('an SQLite export answers as the cluster does, with no node', async
     node.succeed(['export', 'cheat']),
   ]);
   t.strictSame(JSON.parse(listed), JSON.parse(JSON.stringify(await client.list())));
-  t.ok(lines === expected, 'blobs included');
+  t.ok(lines === expected, 'blobs and calls included');
   t.strictSame(readdirSync(folder), ['all.sqlite']);
 });
 

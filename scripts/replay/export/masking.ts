@@ -9,7 +9,7 @@ export const SECRET_CHARS_MIN = 8;
 
 export interface Exported {
   readonly trajectory: Trajectory;
-  bytes(payload: Payload): AsyncIterable<Uint8Array>;
+  readonly bytes: (payload: Payload) => AsyncIterable<Uint8Array>;
 }
 
 function masked(value: unknown, redactor: Redactor): unknown {

@@ -3,7 +3,7 @@ import { failure } from '../../../actors/protocol/errors.js';
 import type { FileChange, ImageChanges, Sandbox } from '../../../sdk/index.js';
 import { counted, say } from '../../cli/print.js';
 import { showSize } from '../../cli/values.js';
-import { toJson } from '../terminal/json.js';
+import { toJson } from '../json.js';
 import { bold, dim, Screen, STYLE, TONES, type Line } from '../terminal/screen.js';
 import { headLines } from '../terminal/step-lines.js';
 import type { StepRow, Timeline } from '../timeline.js';

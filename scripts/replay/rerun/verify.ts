@@ -4,7 +4,7 @@ import type { StepDifference } from '../../../sdk/index.js';
 import { counted, say } from '../../cli/print.js';
 import { clusterSource } from '../cluster-source.js';
 import { readerOf, type ReadBytes } from '../payload-bytes.js';
-import { stepRecord, toJson } from '../terminal/json.js';
+import { stepRecord, toJson } from '../json.js';
 import { bold, dim, Screen, spaces, STYLE, TONES, wrap, type Line } from '../terminal/screen.js';
 import { stepLines } from '../terminal/step-lines.js';
 import { paragraph } from '../terminal/timeline-view.js';

@@ -2,13 +2,13 @@
 import { counted } from '../../cli/print.js';
 import type { Alignment } from '../align.js';
 import { compare } from '../compare.js';
+import { toJson } from '../json.js';
 import { withSource, type SourceFlags } from '../open-source.js';
 import { readerOf } from '../payload-bytes.js';
 import type { Source } from '../source.js';
-import { verdictOf } from '../timeline-verdict.js';
+import { callFindings, verdictOf } from '../timeline-verdict.js';
 import { Timeline } from '../timeline.js';
 import { changedFields, changeLines, DiffView, MARKS, WORDS, type Both, type Side } from './diff-view.js';
-import { toJson } from './json.js';
 import { bold, dim, Screen, spaces, TONES, type Line } from './screen.js';
 import { paragraph, rewardSpan, statusTone } from './timeline-view.js';
 
@@ -20,13 +20,13 @@ export interface DiffFlags extends SourceFlags {
 }
 
 /** What a sandbox was made of. An image counts by its content, since a name can be moved. */
-function setupOf({ created }: Timeline): Record<string, unknown> {
+function setupOf({ created, sandbox }: Timeline): Record<string, unknown> {
   if (!created) return {};
   const { image, env, ...rest } = created.spec;
   const variables = Object.entries({ ...image.env, ...env }).map(
     ([name, value]) => [`env.${name}`, value] as const,
   );
-  return { ...rest, ...image, env: null, ...Object.fromEntries(variables) };
+  return { ...rest, accelerator: sandbox.accelerator, ...image, env: null, ...Object.fromEntries(variables) };
 }
 
 function sideLines({ mark, timeline }: Side, columns: number): Line[] {
@@ -45,6 +45,9 @@ function sideLines({ mark, timeline }: Side, columns: number): Line[] {
   return [
     ...paragraph(line, columns, { ...mark, text: `${mark.text}  ` }),
     ...(fault ? paragraph(fault, columns, spaces(3)) : []),
+    ...callFindings(timeline).flatMap(({ text, tone }) =>
+      paragraph([{ text, style: TONES[tone] }], columns, spaces(3)),
+    ),
   ];
 }
 
@@ -66,7 +69,7 @@ function conclusion({ pairs, partsAt, inOrder }: Alignment, sameReward: boolean)
 
 async function showDiff(source: Source, names: Both<string>, flags: DiffFlags): Promise<boolean> {
   const open = async (side: 0 | 1, attempt: number | undefined): Promise<Side> => {
-    const timeline = new Timeline(await source.trajectory(names[side], { attempt }));
+    const timeline = new Timeline(await source.trajectory(names[side], { attempt, callsExcept: [] }));
     return { mark: MARKS[side], timeline, read: readerOf(source, timeline.sandbox) };
   };
   const sides = [await open(0, flags.attemptA), await open(1, flags.attemptB)] as const;

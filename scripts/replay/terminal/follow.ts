@@ -29,7 +29,7 @@ export async function* liveRows(source: Source, timeline: Timeline, screen: Scre
   while (source.client && !screen.closed && performance.now() < rewardDueMs) {
     await sleep(POLL_MS);
     try {
-      const changed = timeline.add(await source.trajectory(name, { attempt, after: timeline.cursor }));
+      const changed = timeline.add(await source.trajectory(name, { attempt, ...timeline.unread }));
       away = false;
       yield* [...new Set(changed)].map((index) => timeline.rows[index] as Row);
     } catch (error) {

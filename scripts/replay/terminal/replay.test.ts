@@ -48,6 +48,51 @@ t.test('attempts are listed, shown and compared', async (t) => {
   t.match(parted.stdout, /≠ memoryMb {2}A 256 {2}B 512\n[^]*they part here[^]*exec seq.*\n +A│ a\n +B│ b\n/);
 });
 
+t.test('the calls that grade a rollout are shown, to a program that follows too', async (t) => {
+  const box = await client.sandbox({ name: 'graded' });
+  const follower = node.launchCli(['replay', 'graded', '--follow', '--json']);
+  const held = box.exec(gate('a'));
+  await until('the running step shows', () => follower.printed.stdout.includes('"outcome":null'));
+  await openGate(client, 'graded', 'a');
+  await held;
+  await until('its end shows', () => follower.printed.stdout.includes('"outcome":"ok"'));
+  const inputs = [
+    { stdin: '1', expected: '2' },
+    { stdin: '2', expected: '5' },
+  ];
+  const code = String.raw`read n; echo $((2 * n)); printf '\033[2J' >&2`;
+  await client.callBatch({ language: 'bash', code, inputs, key: 'grade', parent: 'graded' });
+  await until('the call shows', () => follower.printed.stdout.includes('"type":"call"'));
+  await client.annotate('graded', { reward: 0 });
+  await box.stop();
+
+  const rows = (await follower.ended).stdout
+    .trimEnd()
+    .split('\n')
+    .map((line) => JSON.parse(line));
+  t.match(
+    rows.filter(({ type, action }) => type !== 'note' && action?.kind !== 'write'),
+    [
+      { type: 'step', number: 1, outcome: null },
+      { type: 'step', number: 1, outcome: 'ok' },
+      {
+        type: 'call',
+        key: 'grade',
+        ok: false,
+        program: { inputs },
+        results: [{ ok: true }, { ok: false, stdout: '4\n' }],
+      },
+      { type: 'verdict', reward: 0 },
+    ],
+  );
+  const shown = await node.succeed(['replay', 'graded']);
+  t.match(
+    shown,
+    /● call {2}grade \(bash\): wrong output on input 2; 1 of 2 passed\n.*input 2\n +< 2\n +│ 4\n +┃ \\x1b\[2J\n.*expected\n +< 5\n/,
+  );
+  t.match(shown, 'The call "grade" graded it: wrong output');
+});
+
 t.test('a reader may leave early, even one that follows', async (t) => {
   const box = await client.sandbox({ name: 'chatty' });
   const endless = box.exec('while :; do echo more; sleep 0.1; done').catch(() => null);

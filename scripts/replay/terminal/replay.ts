@@ -4,14 +4,14 @@ import type { Labels } from '../../../actors/protocol/fields.js';
 import type { SandboxInfo } from '../../../actors/protocol/info.js';
 import type { Page, RolloutSummary } from '../../../actors/protocol/rollouts.js';
 import { counted } from '../../cli/print.js';
+import { callRecord, jsonPieces, rolloutJson, stepRecord, toJson } from '../json.js';
 import { withSource, type SourceFlags } from '../open-source.js';
 import type { Source } from '../source.js';
 import { verdictOf } from '../timeline-verdict.js';
 import { showFields } from '../timeline-words.js';
-import { Timeline } from '../timeline.js';
+import { Timeline, type Row } from '../timeline.js';
 import { follow, liveRows } from './follow.js';
 import { groupLines } from './group-view.js';
-import { stepRecord, toJson } from './json.js';
 import { bold, dim, Screen } from './screen.js';
 import { stateAt, stateLines } from './state-at.js';
 import { paragraph, TimelineView } from './timeline-view.js';
@@ -58,32 +58,35 @@ async function earlierAttempts(source: Source, { name, attempt }: SandboxInfo): 
   return earlier;
 }
 
-/** Step by step, since all of them together may be more than a string can hold. */
-async function printRecord(
-  { screen, timeline, read }: TimelineView,
-  only: number | undefined,
-): Promise<void> {
-  const { sandbox, rows, steps } = timeline;
-  const notes = rows.filter(({ type }) => type === 'note');
-  await screen.write(`${toJson({ sandbox, verdict: verdictOf(timeline), notes }).slice(0, -1)},"steps":[`);
-  for (const [at, step] of (only ? steps.slice(only - 1, only) : steps).entries()) {
+async function printPieces(screen: Screen, pieces: Iterable<string> | AsyncIterable<string>): Promise<void> {
+  for await (const piece of pieces) {
     if (screen.closed) return;
-    await screen.write(`${at > 0 ? ',' : ''}\n${toJson(await stepRecord(step, read))}`);
+    await screen.write(piece);
   }
-  await screen.write('\n]}\n');
+}
+
+function printRecord({ screen, timeline, read }: TimelineView, only: number | undefined): Promise<void> {
+  const { sandbox, rows, steps, calls } = timeline;
+  const head = { sandbox, verdict: verdictOf(timeline), notes: rows.filter(({ type }) => type === 'note') };
+  return printPieces(
+    screen,
+    rolloutJson(head, { calls, steps: only ? steps.slice(only - 1, only) : steps }, read, '\n'),
+  );
 }
 
 async function printLiveRecords(source: Source, { screen, timeline, read }: TimelineView): Promise<void> {
-  for await (const row of liveRows(source, timeline, screen)) {
-    await screen.write(
-      `${toJson(row.type === 'step' ? { type: 'step', ...(await stepRecord(row, read)) } : row)}\n`,
-    );
+  async function recordOf(row: Row): Promise<object> {
+    if (row.type === 'step') return { type: 'step', ...(await stepRecord(row, read)) };
+    const call = row.key === undefined ? null : timeline.calls.get(row.key);
+    return call ? { type: 'call', ...(await callRecord(call, read)) } : row;
   }
+  for await (const row of liveRows(source, timeline, screen))
+    await printPieces(screen, jsonPieces(await recordOf(row), '', '\n'));
   await screen.write(`${toJson({ type: 'verdict', ...verdictOf(timeline) })}\n`);
 }
 
 async function showRollout(source: Source, screen: Screen, name: string, flags: ReplayFlags): Promise<void> {
-  const trajectory = await source.trajectory(name, { attempt: flags.attempt });
+  const trajectory = await source.trajectory(name, { attempt: flags.attempt, callsExcept: [] });
   const timeline = new Timeline(trajectory);
   const number = flags.step ?? flags.at ?? 0;
   if (number > timeline.steps.length) {

@@ -3,6 +3,7 @@ import { isUtf8 } from 'node:buffer';
 import { payloadSize, type Payload } from '../../../actors/protocol/fields.js';
 import { LIMITS } from '../../../actors/protocol/limits.js';
 import type { CommandEnd, FileEntry } from '../../../actors/protocol/results.js';
+import type { SerialPiece } from '../../../actors/protocol/screen.js';
 import { showSize } from '../../cli/values.js';
 import { inputsOf, settingsOf } from '../align.js';
 import { valueOf, type ReadBytes } from '../payload-bytes.js';
@@ -86,6 +87,13 @@ async function streamLines(
   return ends(head.toString(), between, tail.toString(), BARS[stream], layout.columns);
 }
 
+export async function outputLines(end: CommandEnd<Payload>, layout: Layout, read: ReadBytes): Promise<Lines> {
+  return chain(
+    await streamLines(end, 'stdout', layout, read),
+    await streamLines(end, 'stderr', layout, read),
+  );
+}
+
 export function droppedLine(sizeBytes: number): Line {
   return [{ text: `⋮ ${showSize(sizeBytes)} dropped by the output limit`, style: TONES.warning }];
 }
@@ -112,6 +120,10 @@ export function valueText({ action }: StepRow, value: unknown): string {
       .map(({ name, type }) => `${name}${type === 'directory' ? '/' : ''}`)
       .join('\n');
   }
+  if (action.kind === 'serial') {
+    const { data } = value as SerialPiece;
+    return Buffer.from(data).toString();
+  }
   const isMap =
     typeof value === 'object' && value !== null && Object.getPrototypeOf(value) === Object.prototype;
   const fields = isMap ? Object.entries(value) : [];
@@ -124,14 +136,17 @@ export async function resultLines(step: StepRow, layout: Layout, read: ReadBytes
   if (!result || result.kind === 'none') return [];
   switch (result.kind) {
     case 'command':
-      return chain(
-        await streamLines(result, 'stdout', layout, read),
-        await streamLines(result, 'stderr', layout, read),
-      );
+      return outputLines(result, layout, read);
     case 'data': {
+      if (action.kind === 'screenshot')
+        return [remark(`a picture of ${showSize(payloadSize(result.data))}: see "rollbox ui"`)];
       const value = await valueOf(step, read);
       if (value === undefined) return fileLines(result.data, BARS.stdout, layout, read);
-      return textBlock(valueText(step, value), action.kind === 'list' ? BARS.stdout : BARS.value, layout);
+      const missed = action.kind === 'serial' && action.until != null && !(value as SerialPiece).found;
+      return chain(
+        textBlock(valueText(step, value), action.kind === 'remember' ? BARS.value : BARS.stdout, layout),
+        missed ? sentence('The awaited text did not come.', TONES.warning, layout.columns) : [],
+      );
     }
     case 'image':
       return textBlock(result.image, BARS.stdout, layout);

@@ -8,6 +8,7 @@ import { verdictOf } from '../timeline-verdict.js';
 import { showFields, showSpan, type Tone } from '../timeline-words.js';
 import type { NoteRow, Row, StepRow, Timeline } from '../timeline.js';
 import type { Layout } from './blocks.js';
+import { callLines } from './call-lines.js';
 import {
   bold,
   chain,
@@ -94,7 +95,8 @@ export class TimelineView {
       .map((of) => of.replace(/^(sha256:\w{12})\w+$/, '$1'))
       .join(' + ');
     const began = `${new Date(createdAtMs).toISOString().slice(0, 19).replace('T', ' ')} UTC`;
-    const facts = [sandbox.backend, image, counted(sandbox.cpus, 'cpu'), showMemory(sandbox.memoryMb), began];
+    const backend = sandbox.accelerator ? `${sandbox.backend} (${sandbox.accelerator})` : sandbox.backend;
+    const facts = [backend, image, counted(sandbox.cpus, 'cpu'), showMemory(sandbox.memoryMb), began];
     const lines: Line[] = [
       [
         bold(name),
@@ -108,7 +110,7 @@ export class TimelineView {
     return this.screen.show([...lines.flatMap((line) => paragraph(line, this.screen.columns)), []]);
   }
 
-  showNote({ label, text, tone, atMs }: NoteRow): Promise<void> {
+  async showNote({ label, text, tone, atMs, key }: NoteRow): Promise<void> {
     const style = TONES[tone];
     const shown = this.full || text.length <= NOTE_CHARACTERS ? text : `${text.slice(0, NOTE_CHARACTERS)}…`;
     const lines = paragraph(
@@ -118,7 +120,9 @@ export class TimelineView {
       ],
       this.layout.columns,
     );
-    return this.showBeside(lines, atMs, { text: tone === 'plain' ? '·' : '●', style });
+    const call = key === undefined ? null : this.timeline.calls.get(key);
+    const under = call ? await callLines(call, this.layout, this.read) : [];
+    await this.showBeside(chain(lines, under), atMs, { text: tone === 'plain' ? '·' : '●', style });
   }
 
   async showStep(step: StepRow, withDetails = false): Promise<void> {
