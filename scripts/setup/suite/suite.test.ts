@@ -3,7 +3,7 @@ import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import t from 'tap';
 import { testEnvironment } from './job.js';
-import { planSuite } from './plan.js';
+import { planSuite, pythonTierOf } from './plan.js';
 import { runSuite } from './suite.js';
 
 const WITH_TAP = `import t from ${JSON.stringify(import.meta.resolve('tap'))};`;
@@ -126,4 +126,19 @@ await t.test('a test sees neither the user’s node nor a loader', async (t) => 
   const own = { ROLLBOX_HOME: 'h', ROLLBOX_URL: 'u', ROLLBOX_TOKEN: 't', NODE_OPTIONS: 'n', TAP_GREP: 'g' };
   const kept = { PATH: '/bin', ROLLBOX_STORE: '/store' };
   t.strictSame(testEnvironment({ ...own, ...kept }), { ...kept, TAP_TIMEOUT: '0' });
+});
+
+await t.test('Python’s files and checks are jobs too, and decide what is installed', async (t) => {
+  const root = checkout(t, { 'a/x': '' });
+  const tests = join(root, 'sdk/python/tests');
+  mkdirSync(tests, { recursive: true });
+  for (const file of ['conftest.py', 'test_a.py', 'test_b_long.py']) writeFileSync(join(tests, file), '');
+  const plan = (...args: string[]) => planSuite(root, args, root);
+  t.same(
+    plan()
+      .map(({ name }) => name)
+      .slice(4),
+    ['ruff-check', 'ruff-format', 'mypy', 'a/x.test.ts', 'sdk/python/tests/test_a.py'],
+  );
+  t.same([plan('a'), plan('sdk'), plan('--long')].map(pythonTierOf), ['bench', 'test', 'long']);
 });

@@ -130,7 +130,10 @@ def test_many_sandboxes_and_nodes(sync_client, name):
     client, labels = sync_client, {"job": name}
     box, other = (client.sandbox(f"{name}/{index}", labels=labels) for index in range(2))
     assert (box.pause().status, box.wake().status) == ("paused", "running")
-    assert (client.pause(labels=labels), client.wake(box.name), client.wake(labels=labels)) == (2, 1, 1)
+    assert (client.pause(labels=labels), client.wake(box.name)) == (2, 1)
+    assert client.attach(other.name).status == "paused"
+    client.wake(labels=labels)
+    assert client.attach(other.name).status == "running"
     assert client.attach(box.name).exec("true").ok
     assert client.annotate(box.name, {"mean_reward": 0.5}).annotations == {"mean_reward": 0.5}
     assert client.fault(other.name, "lost").error.code == "lost"
@@ -141,7 +144,7 @@ def test_many_sandboxes_and_nodes(sync_client, name):
     assert client.drain(box.node, undo=True) >= 1
     with pytest.raises(CallerError, match="at least one label"):
         client.delete(labels={})
-    assert client.stop(labels=labels) <= 1
+    client.stop(labels=labels)
     until(
         "both are listed",
         lambda: [found.status for found in client.list(labels=labels)] == ["stopped", "lost"],
