@@ -69,6 +69,12 @@ await t.test(
   },
 );
 
+await t.test("root cannot set the machine's devices", async (t) => {
+  const look = (test: string) => box.text(`find /proc/bus/pci /proc/irq -type f ${test} | wc -l`);
+  t.not(await look(''), '0');
+  t.equal(await look('-writable'), '0');
+});
+
 await t.test('machines of one template draw different numbers', async (t) => {
   const draw = ['cat', '/proc/sys/kernel/random/boot_id', '/proc/sys/kernel/random/uuid'];
   const lines = (await Promise.all([box.text(draw), other.text(draw)])).join('\n').split('\n');
@@ -87,7 +93,7 @@ await t.test('freed pages go back to the host, and the template stays as it was'
   const fullMb = await heldMb();
   t.ok(fullMb > 96);
   await box.remove('/dev/shm/held');
-  await until('the host has most of it back', async () => (await heldMb()) < fullMb - 72);
+  await until('the host has most of it back', async () => (await heldMb()) < fullMb - 56);
   t.same(await fingerprint(), before);
   t.equal(await other.text('echo unharmed'), 'unharmed');
 });

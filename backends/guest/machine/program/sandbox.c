@@ -38,6 +38,8 @@ static const char *const LINKS[][2] = {{"dev/fd", "/proc/self/fd"},       {"dev/
 // These block a reader for ever, or have it walk all of the machine's memory.
 static const char *const MASKED[] = {"proc/kcore",      "proc/kmsg",       "proc/kpagecgroup",
                                      "proc/kpagecount", "proc/kpageflags", NULL};
+// Through these, root could turn off the devices that carry the guest's answers and the layers.
+static const char *const READ_ONLY[] = {"proc/sys", "proc/bus", "proc/irq", "proc/acpi", "proc/scsi", NULL};
 
 static void make_read_only(const char *path) {
   must(mount(NULL, path, NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID, NULL), path);
@@ -68,7 +70,9 @@ static void enter_stage(void) {
   make_folder("root");
   mount_dev();
   mount_new("proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL);
-  view("proc/sys", "proc/sys");
+  for (const char *const *path = READ_ONLY; *path; path++) {
+    if (access(*path, F_OK) == 0) view(*path, *path);
+  }
   for (const char *const *path = MASKED; *path; path++) {
     if (access(*path, F_OK) == 0) view("dev/null", *path);
   }
