@@ -3,6 +3,8 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { z } from 'zod';
 import type { InitClient } from '../guest/machine/init-client.js';
 import type { Machine } from '../host/qemu/machine.js';
+import { pidOf } from '../host/qemu/qemu-process.js';
+import { awaitsDisk } from '../host/qemu/waiting.js';
 import { Patience } from './patience.js';
 
 const LOOK_MS = 1000;
@@ -39,6 +41,8 @@ async function watch(machine: Machine, init: InitClient): Promise<void> {
     closedLooks = (await isAgentListening(machine).catch(() => true)) ? 0 : closedLooks + 1;
     if (closedLooks >= CLOSED_LOOKS)
       return machine.crash('it began to shut down, or ended the agent inside it');
+    // The agent may be in a `sync` that the host's disk holds up, with every processor idle.
+    if (ping.silence && awaitsDisk(pidOf(machine.berth.folder))) ping.silence.skip();
     if ((ping.silence?.spentMs() ?? 0) > SILENCE_MS)
       return machine.crash(`the agent inside it was kept from answering for ${SILENCE_MS / 1000} s`);
     if (ping.silence || looks % PING_EVERY_LOOKS !== 0) continue;

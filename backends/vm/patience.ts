@@ -4,6 +4,9 @@ import type { Machine } from '../host/qemu/machine.js';
 import { pidOf, sharedDevicesOf } from '../host/qemu/qemu-process.js';
 import { Waiting } from '../host/qemu/waiting.js';
 
+/** Looks come at least once a second. A far longer gap means that the host stood still, perhaps with the machine. */
+const LOOK_MS_MAX = 3000;
+
 export class Patience {
   #waiting: Waiting | null = null;
   #devices: readonly string[] = [];
@@ -31,6 +34,6 @@ export class Patience {
     const waitedMs = this.#waiting?.look(this.#devices.some((device) => trafficOf(device).inFlight > 0)) ?? 0;
     const spanMs = performance.now() - this.#lookedAtMs;
     this.#lookedAtMs += spanMs;
-    return (this.#spentMs += spanMs - waitedMs);
+    return (this.#spentMs += Math.min(spanMs - waitedMs, LOOK_MS_MAX));
   }
 }

@@ -1,6 +1,7 @@
 // How long the host has kept a machine waiting. Its own kernel cannot tell that from running.
 import { readdirSync } from 'node:fs';
 import { readKernelFile } from '../memory-use.js';
+import { isErrno } from '../tools.js';
 
 interface Thread {
   readonly folder: string;
@@ -15,14 +16,29 @@ function schedule(folder: string): [ranMs: number, waitedMs: number] {
   return [ranNs / 1e6, waitedNs / 1e6];
 }
 
+const stateOf = (folder: string): string | undefined => /\) (\w)/.exec(readKernelFile(folder, 'stat'))?.[1];
+
+function threadsOf(pid: number): string[] {
+  return readdirSync(`/proc/${pid}/task`).map((thread) => `/proc/${pid}/task/${thread}`);
+}
+
+/** Whether any thread of the process is in the middle of a read or a write. */
+export function awaitsDisk(pid: number): boolean {
+  try {
+    return threadsOf(pid).some((folder) => stateOf(folder) === 'D');
+  } catch (error) {
+    if (isErrno(error, 'ENOENT', 'ESRCH')) return false;
+    throw error;
+  }
+}
+
 export class Waiting {
   readonly #threads: Thread[];
   #lookedAtMs = performance.now();
 
   /** Throws if there is no such process. */
   constructor(readonly pid: number) {
-    const folders = readdirSync(`/proc/${pid}/task`).map((thread) => `/proc/${pid}/task/${thread}`);
-    this.#threads = folders
+    this.#threads = threadsOf(pid)
       .filter((folder) => readKernelFile(folder, 'comm').startsWith('CPU '))
       .map((folder) => {
         const [ranMs, waitedMs] = schedule(folder);
@@ -37,7 +53,7 @@ export class Waiting {
     const waits = this.#threads.map((thread) => {
       const [ranMs, waitedMs] = schedule(thread.folder);
       const [ran, waited] = [ranMs - thread.ranMs, waitedMs - thread.waitedMs];
-      const state = /\) (\w)/.exec(readKernelFile(thread.folder, 'stat'))?.[1];
+      const state = stateOf(thread.folder);
       Object.assign(thread, { ranMs, waitedMs });
       // The kernel counts a wait for a core only when it ends.
       if (state === 'R' && ran === 0 && waited === 0) {
