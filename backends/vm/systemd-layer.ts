@@ -4,6 +4,7 @@
 // of a full VM is as good in a container.
 import { mkdir, readdir, rm, symlink, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
+import { withFreshLists } from '../host/apt.js';
 import { runTool } from '../host/tools.js';
 
 const PACKAGES = ['systemd', 'systemd-sysv', 'dbus'];
@@ -84,11 +85,7 @@ async function download(status: string, archives: string): Promise<string[]> {
       '--no-install-recommends',
       ...PACKAGES,
     ]);
-  await fetch().catch(async () => {
-    // The lists may be missing, or name a version that the mirror has dropped. One broken source fails the update.
-    await runTool('apt-get', ['-o', 'Acquire::Retries=3', 'update']).catch(() => {});
-    await fetch();
-  });
+  await withFreshLists(fetch);
   return (await readdir(archives))
     .filter((name) => name.endsWith('.deb'))
     .map((name) => join(archives, name));

@@ -1,6 +1,7 @@
 // System packages. Each is known by a file that it brings, so a program installed some other way counts too.
 import { existsSync, readFileSync, rmSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
+import { withApt } from '../../backends/host/apt.js';
 import { TOOL_PATH, runTool } from '../../backends/host/tools.js';
 
 /** From a Debian package's name to a program on the PATH, or to an absolute path. */
@@ -110,7 +111,7 @@ function apt(...args: string[]): Promise<string> {
   ]);
 }
 
-export async function ensurePackages(packages: Packages, say: (message: string) => void): Promise<void> {
+async function installMissing(packages: Packages, say: (message: string) => void): Promise<void> {
   const missing = missingPackages(packages);
   if (missing.length === 0) return;
   if (!existsSync('/etc/os-release') || !usesApt(readFileSync('/etc/os-release', 'utf8'))) {
@@ -130,4 +131,8 @@ export async function ensurePackages(packages: Packages, say: (message: string) 
   const still = missingPackages(packages).map((name) => `${packages[name]} (${name})`);
   if (still.length > 0)
     throw new Error(`apt succeeded, yet ${still.join(', ')} is missing. Reinstall the package.`);
+}
+
+export async function ensurePackages(packages: Packages, say: (message: string) => void): Promise<void> {
+  if (missingPackages(packages).length > 0) await withApt(() => installMissing(packages, say));
 }

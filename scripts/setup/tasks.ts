@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { constants } from 'node:os';
 import { join, resolve } from 'node:path';
 import { messageOf } from '../../actors/protocol/errors.js';
+import { fillMachineCache } from './machine-cache.js';
 import { clusterServerPath } from './nats.js';
 import {
   BENCH_PACKAGES,
@@ -20,13 +21,19 @@ import { runSuite } from './suite/suite.js';
 
 const say = (message: string): void => console.error(message);
 
-async function setUp(root: string, store: string, extra: Packages): Promise<void> {
+/** `more` follows the base image, while SQLite may still be compiling. */
+async function setUp(
+  root: string,
+  store: string,
+  extra: Packages,
+  more?: () => Promise<void>,
+): Promise<void> {
   const compile = !(await sqliteWorks(root));
   await ensurePackages({ ...NODE_PACKAGES, ...(compile && SQLITE_PACKAGES), ...extra }, say);
   // Both are left to finish, so that a failure of one leaves no build running behind our back.
   const builds = await Promise.allSettled([
     compile && buildSqlite(root, say),
-    prepare({ store, onProgress: say }),
+    prepare({ store, onProgress: say }).then(more),
   ]);
   for (const build of builds) if (build.status === 'rejected') throw build.reason;
 }
@@ -47,7 +54,13 @@ export async function runTask(root: string, task: string, args: readonly string[
   switch (task) {
     case 'test': {
       const jobs = planSuite(root, args, process.env.INIT_CWD ?? root);
-      await setUp(root, store, TEST_PACKAGES);
+      // The tests are to go the same way whether or not this machine has KVM.
+      process.env.ROLLBOX_ACCELERATOR ||= 'emulation';
+      await setUp(root, store, TEST_PACKAGES, () =>
+        fillMachineCache(store, say).catch((error: unknown) => {
+          say(`The tests of virtual machines will try their set-up again. ${messageOf(error)}`);
+        }),
+      );
       await clusterServerPath(store, say).catch((error: unknown) => {
         say(`The tests that need a NATS cluster will fail. ${messageOf(error)}`);
       });

@@ -68,7 +68,9 @@ export class TestNode {
 
   /** A home with no node in it yet. */
   constructor(t: Test, env: NodeJS.ProcessEnv = {}) {
-    const inherited = Object.entries(process.env).filter(([name]) => !/^(ROLLBOX_|NODE_OPTIONS$)/.test(name));
+    const inherited = Object.entries(process.env).filter(
+      ([name]) => !/^(ROLLBOX_(?!ACCELERATOR$)|NODE_OPTIONS$)/.test(name),
+    );
     const store = process.env.ROLLBOX_STORE || join(CHECKOUT, '.cache', 'store');
     this.env = { ...Object.fromEntries(inherited), ROLLBOX_HOME: this.home, ROLLBOX_STORE: store, ...env };
     t.teardown(() => this.remove());

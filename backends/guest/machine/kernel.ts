@@ -3,6 +3,7 @@ import { existsSync } from 'node:fs';
 import { mkdir, readFile, readdir, rename, rm, writeFile, chmod } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { failure, messageOf } from '../../../actors/protocol/errors.js';
+import { withFreshLists } from '../../host/apt.js';
 import { publish } from '../../host/publish.js';
 import { runTool, withLock } from '../../host/tools.js';
 
@@ -48,11 +49,7 @@ async function download(folder: string): Promise<void> {
 async function fetchKernel(draft: string): Promise<void> {
   const scratch = join(draft, 'package');
   await mkdir(scratch, { recursive: true });
-  await download(scratch).catch(async () => {
-    // The lists may be missing, or name a version that the mirror has dropped. One broken source fails the update.
-    await runTool('apt-get', ['-o', 'Acquire::Retries=3', 'update']).catch(() => {});
-    await download(scratch);
-  });
+  await withFreshLists(() => download(scratch));
   await runTool('dpkg-deb', ['-x', join(scratch, (await readdir(scratch))[0]!), scratch]);
   await mkdir(join(draft, 'modules'));
   for (const file of await readdir(scratch, { recursive: true })) {

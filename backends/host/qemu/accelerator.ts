@@ -31,8 +31,18 @@ function probe(qemu: string, kernel: string): Promise<AcceleratorVerdict> {
   });
 }
 
-/** What a probe has found since the host booted, if there was one. */
+function chosenAccelerator(): AcceleratorVerdict | null {
+  const chosen = process.env.ROLLBOX_ACCELERATOR || 'auto';
+  if (chosen === 'auto') return null;
+  if (chosen === 'kvm' || chosen === 'emulation')
+    return { accelerator: chosen, why: 'ROLLBOX_ACCELERATOR says so' };
+  throw new Error(`ROLLBOX_ACCELERATOR is "${chosen}", and must be auto, kvm or emulation`);
+}
+
+/** What the operator has chosen, or a probe has found since the host booted, if there was one. */
 export async function knownAccelerator(cache: string): Promise<AcceleratorVerdict | null> {
+  const chosen = chosenAccelerator();
+  if (chosen) return chosen;
   if (!existsSync('/dev/kvm')) return { accelerator: 'emulation', why: 'there is no /dev/kvm' };
   return readRecord(join(cache, 'accelerator.json'), verdict);
 }

@@ -18,7 +18,7 @@ export interface JobOptions {
 /** Nothing of the user's own node, or of tap's loader, reaches a test. */
 export function testEnvironment(env: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
   const kept = Object.entries(env).filter(
-    ([name]) => !/^(NODE_OPTIONS$|TAP(_|$)|ROLLBOX_(?!STORE$))/.test(name),
+    ([name]) => !/^(NODE_OPTIONS$|TAP(_|$)|ROLLBOX_(?!(STORE|ACCELERATOR)$))/.test(name),
   );
   return { ...Object.fromEntries(kept), TAP_TIMEOUT: '0' };
 }

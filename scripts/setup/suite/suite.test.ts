@@ -124,6 +124,6 @@ await t.test('a long file runs when it is named, or with --long', async (t) => {
 
 await t.test('a test sees neither the user’s node nor a loader', async (t) => {
   const own = { ROLLBOX_HOME: 'h', ROLLBOX_URL: 'u', ROLLBOX_TOKEN: 't', NODE_OPTIONS: 'n', TAP_GREP: 'g' };
-  const kept = { PATH: '/bin', ROLLBOX_STORE: '/store' };
+  const kept = { PATH: '/bin', ROLLBOX_STORE: '/store', ROLLBOX_ACCELERATOR: 'emulation' };
   t.strictSame(testEnvironment({ ...own, ...kept }), { ...kept, TAP_TIMEOUT: '0' });
 });
