@@ -68,7 +68,12 @@ export interface StepView {
   readonly facts: readonly (readonly [name: string, value: string])[];
 }
 
-export type RowView = StepView | NoteRow;
+export interface NoteView extends NoteRow {
+  /** For a call: the input and output of the run that decided it, shortened. */
+  readonly texts?: readonly (readonly [name: string, text: string])[];
+}
+
+export type RowView = StepView | NoteView;
 
 export interface RolloutUpdate {
   readonly sandbox: SandboxInfo;

@@ -45,11 +45,12 @@ const inView = (of: Locator) =>
     return box && box.y >= 0 && box.y < page.viewportSize()!.height;
   });
 
-/** The views that have been seen to overflow a phone's width. */
-const tooWide: string[] = [];
 async function checkNarrow(): Promise<void> {
   await page.setViewportSize({ width: 360, height: 720 });
-  if ((await page.evaluate<number>('document.documentElement.scrollWidth')) > 360) tooWide.push(page.url());
+  await until(
+    `${page.url()} fits a phone`,
+    async () => (await page.evaluate<number>('document.documentElement.scrollWidth')) <= 360,
+  );
   await page.setViewportSize({ width: 1280, height: 720 });
 }
 
@@ -237,6 +238,17 @@ await t.test('a live rollout grows, with the output of a running command', async
   await see('.step', /^13.*SIGKILL/s);
   t.equal(await page.locator('.step .badge.live').count(), 0);
 
+  await client.call({
+    language: 'bash',
+    code: 'echo "<b>41"',
+    expected: '42',
+    key: 'grade',
+    parent: 'first',
+  });
+  await see('.verdict', 'The call "grade" graded it: wrong output');
+  await keyboard.press('G');
+  await see('.note', /call grade.*stdout<b>41expected42/s);
+
   await keyboard.press('g');
   await chosen(1);
   await until('the address names the attempt', () => page.url().includes('attempt=1'));
@@ -289,5 +301,4 @@ await t.test('a page outlives its server, and says so', async (t) => {
   await see('tr', 'run');
 });
 
-t.same(tooWide, [], 'every view fits a phone');
 t.same(mishaps, [], 'no error, dialog, breach of policy or request to another host');

@@ -13,7 +13,7 @@ import { jobDetail } from './groups.js';
 import type { LiveOutput } from './live-output.js';
 import type { NodeHistory } from './node-history.js';
 import { PNG_BYTES_MAX, pngSize } from './png.js';
-import { FULL, PREVIEW, beginningOf, payloadsOf, viewOf } from './step-view.js';
+import { FULL, PREVIEW, beginningOf, noteViewOf, payloadsOf, viewOf } from './step-view.js';
 import { Timelines } from './timelines.js';
 
 type Query = URLSearchParams;
@@ -74,7 +74,7 @@ export function routesOf(
     const head = { sandbox: timeline.sandbox, verdict: verdictOf(timeline), more: seen < changes.length };
     const rows = changed.map(async (index): Promise<[number, RowView]> => {
       const row = timeline.rows[index]!;
-      return [index, row.type === 'note' ? row : await viewOf(row, PREVIEW, null)];
+      return [index, row.type === 'note' ? noteViewOf(row, timeline) : await viewOf(row, PREVIEW, null)];
     });
     return { ...head, epoch, seen, rows: await Promise.all(rows) };
   }

@@ -3,9 +3,10 @@ import { decode } from '../../actors/protocol/codec.js';
 import { payloadSize, type Payload } from '../../actors/protocol/fields.js';
 import type { FileEntry } from '../../actors/protocol/results.js';
 import { settingsOf } from '../replay/align.js';
+import { decisiveRun } from '../replay/timeline-calls.js';
 import { durationOf, endOf, showSpan, showValue } from '../replay/timeline-words.js';
-import type { StepRow } from '../replay/timeline.js';
-import type { Part, StepView } from './api.js';
+import type { NoteRow, StepRow, Timeline } from '../replay/timeline.js';
+import type { NoteView, Part, StepView } from './api.js';
 import { PNG_BYTES_MAX, pngSize } from './png.js';
 
 /** How much of a text's beginning is shown, and again of its end. */
@@ -129,6 +130,22 @@ function factsOf({ action, result, error, caller, atMs }: StepRow): [string, str
     name,
     typeof value === 'string' ? value : showValue(value),
   ]);
+}
+
+export function noteViewOf(note: NoteRow, { calls }: Timeline): NoteView {
+  const call = note.key === undefined ? null : calls.get(note.key);
+  if (!call) return note;
+  const at = decisiveRun(call.outcome);
+  const run = call.outcome.runs[at];
+  const { stdout, stderr } = run ?? call.outcome.compile ?? {};
+  const input = (call.program.inputs as Record<'stdin' | 'expected', Payload | null>[])[at];
+  const parts = { stdin: input?.stdin, stdout, stderr, expected: run?.matched === false && input?.expected };
+  const texts = Object.entries(parts).flatMap(([name, bytes]): [string, string][] => {
+    if (!(bytes instanceof Uint8Array) || bytes.length === 0) return [];
+    const { head, tail, cut } = shorten(new TextDecoder().decode(bytes), PREVIEW);
+    return [[name, cut ? `${head}\n…\n${tail}` : head]];
+  });
+  return { ...note, texts };
 }
 
 /** Without `read`, blobs are left unread. `writing` is the end of a running command's output. */

@@ -1,7 +1,8 @@
 // The timelines that pages are looking at, so that a poll reads only what is new.
 import { randomUUID } from 'node:crypto';
 import pLimit from 'p-limit';
-import type { Source } from '../replay/source.js';
+import { encode } from '../../actors/protocol/codec.js';
+import type { Source, Trajectory } from '../replay/source.js';
 import { Timeline } from '../replay/timeline.js';
 import { payloadsOf } from './step-view.js';
 
@@ -24,9 +25,9 @@ interface Slot {
   sizeBytes: number;
 }
 
-function sizeOf({ rows }: Timeline, index: number): number {
+function sizeOf({ rows, calls }: Timeline, index: number): number {
   const row = rows[index]!;
-  if (row.type === 'note') return ROW_BYTES;
+  if (row.type === 'note') return ROW_BYTES + (row.key === undefined ? 0 : encode(calls.get(row.key)).length);
   const inline = payloadsOf(row).map(({ payload }) => (payload instanceof Uint8Array ? payload.length : 0));
   return inline.reduce((sum, length) => sum + length, ROW_BYTES + row.title.length);
 }
@@ -57,11 +58,15 @@ export class Timelines {
 
   async #refresh(slot: Slot, name: string, attempt: number | null): Promise<Followed> {
     let { followed } = slot;
-    const trajectory = await this.source.trajectory(name, { attempt, after: followed?.timeline.cursor });
+    const read = (unread = {}): Promise<Trajectory> =>
+      this.source.trajectory(name, { attempt, callsExcept: [], ...unread });
+    let trajectory = await read(followed?.timeline.unread);
     let changed: Iterable<number>;
     if (followed?.timeline.sandbox.id === trajectory.sandbox.id) {
       changed = new Set(followed.timeline.add(trajectory));
     } else {
+      // A new attempt may be graded under the same keys.
+      if (followed) trajectory = await read();
       followed = slot.followed = { timeline: new Timeline(trajectory), epoch: randomUUID(), changes: [] };
       slot.sizeBytes = 0;
       changed = followed.timeline.rows.keys();

@@ -1,6 +1,6 @@
 // Controls that keep their values in the address.
 import type { VNode } from 'preact';
-import { useEffect, useRef, useState } from 'preact/hooks';
+import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { amend } from '../address.js';
 import { visible } from '../words.js';
 import { Text } from './basics.js';
@@ -22,7 +22,8 @@ export function SearchField({ query, field, label, focused }: Bound & { focused?
     amend({ [field]: text, after: null });
     setTyped(null);
   };
-  useEffect(() => {
+  // A plain effect is cleaned up only after the next paint, by when its timer may have settled on older text.
+  useLayoutEffect(() => {
     const path = location.pathname;
     const timer = setTimeout(() => typed !== null && path === location.pathname && settle(typed), TYPING_MS);
     return () => clearTimeout(timer);

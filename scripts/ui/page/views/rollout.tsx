@@ -3,12 +3,12 @@ import type { VNode } from 'preact';
 import { useCallback, useContext, useMemo, useState } from 'preact/hooks';
 import { isLive, type SandboxInfo } from '../../../../actors/protocol/info.js';
 import { showSpan, showValue } from '../../../replay/timeline-words.js';
-import type { NoteRow } from '../../../replay/timeline.js';
-import { labelText, type StepView } from '../../api.js';
+import { labelText, type NoteView, type StepView } from '../../api.js';
 import { amend, linkHere, linkTo } from '../address.js';
 import { Await, Facts, Heading, Status, Text } from '../parts/basics.js';
 import { LongList } from '../parts/long-list.js';
 import { Step } from '../parts/step.js';
+import { Terminal } from '../parts/terminal.js';
 import { VerdictCard } from '../parts/verdict.js';
 import { Strip, useWalk } from '../parts/walk.js';
 import { AboutContext } from '../requests.js';
@@ -17,15 +17,23 @@ import { counted, showDate, showMb } from '../words.js';
 
 const ANNOTATION_CHARS = 500;
 
-function Note({ note, sandbox }: { note: NoteRow; sandbox: SandboxInfo }): VNode {
+function Note({ note, sandbox }: { note: NoteView; sandbox: SandboxInfo }): VNode {
   return (
     <div class={`note ${note.tone}`}>
-      <p>
-        <strong>
-          <Text>{note.label}</Text>
-        </strong>{' '}
-        <Text>{note.text}</Text>
-      </p>
+      <div class="note-body">
+        <p>
+          <strong>
+            <Text>{note.label}</Text>
+          </strong>{' '}
+          <Text>{note.text}</Text>
+        </p>
+        {note.texts?.map(([name, text]) => (
+          <div class={`part ${name}`}>
+            <span class="part-name">{name}</span>
+            <Terminal text={text} />
+          </div>
+        ))}
+      </div>
       <span class="time">+{showSpan(note.atMs - sandbox.createdAtMs)}</span>
     </div>
   );
