@@ -1,6 +1,17 @@
-import type { Test } from 'tap';
 import type { Source } from '../../actors/ports/backend.js';
-import { digestOf, exec, gate, MiB, patternSource, ran, shell, until, write, type Site } from './driver.js';
+import {
+  digestOf,
+  exec,
+  gate,
+  MiB,
+  patternSource,
+  ran,
+  shell,
+  until,
+  write,
+  type Group,
+  type Site,
+} from './driver.js';
 
 /** Gives about half of its bytes and then nothing more, as a daemon that dies does. */
 function halfOf(sizeBytes: number): { source: Source; stuck: Promise<void> } {
@@ -11,7 +22,7 @@ function halfOf(sizeBytes: number): { source: Source; stuck: Promise<void> } {
   return { source: source!, stuck };
 }
 
-export async function adoptionRows(t: Test, site: Site): Promise<void> {
+export async function adoptionRows(t: Group, site: Site): Promise<void> {
   const box = await site.sandbox(t);
 
   await t.test('a running command is joined: every line once, and its exit code, each time', async (t) => {

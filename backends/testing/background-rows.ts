@@ -1,4 +1,3 @@
-import type { Test } from 'tap';
 import type { Source } from '../../actors/ports/backend.js';
 import {
   exec,
@@ -10,10 +9,11 @@ import {
   sourceOf,
   terminal,
   until,
+  type Group,
   type Site,
 } from './driver.js';
 
-export async function backgroundRows(t: Test, site: Site): Promise<void> {
+export async function backgroundRows(t: Group, site: Site): Promise<void> {
   const box = await site.sandbox(t);
   const input = (step: number, data: Source, end = false) => box.step({ kind: 'input', step, data, end });
 

@@ -1,8 +1,17 @@
-import type { Test } from 'tap';
 import { LIMITS } from '../../actors/protocol/limits.js';
-import { digestOf, errorOf, gate, MiB, patternSource, sourceOf, until, type Site } from './driver.js';
+import {
+  digestOf,
+  errorOf,
+  gate,
+  MiB,
+  patternSource,
+  sourceOf,
+  until,
+  type Group,
+  type Site,
+} from './driver.js';
 
-export async function commandRows(t: Test, site: Site): Promise<void> {
+export async function commandRows(t: Group, site: Site): Promise<void> {
   const box = await site.sandbox(t);
 
   // What holds for a fresh process must hold in the shell too.
@@ -69,9 +78,9 @@ export async function commandRows(t: Test, site: Site): Promise<void> {
         'sudo -u user setsid -f sleep 503',
         'sleep 504; touch /tmp/late',
       ];
-      const end = await run(tree.join('\n'), { timeoutMs: 1000 });
+      const end = await run(tree.join('\n'), { timeoutMs: box.paced(1000) });
       t.has(end, { outcome: 'timed-out', exitCode: null, signal: 'SIGKILL', out: 'a\n', shellEnded: false });
-      t.ok(end.durationMs >= 1000);
+      t.ok(end.durationMs >= box.paced(1000));
       t.equal((await box.exec(['pgrep', '-af', 'sleep 50'])).out, '');
       t.notOk(await box.holds('test -e /tmp/late'));
       await until(
@@ -83,10 +92,11 @@ export async function commandRows(t: Test, site: Site): Promise<void> {
     });
 
     await t.test(`${kind}: CPU time is measured and limited, children included`, async (t) => {
-      const end = await run('(sh -c "while :; do :; done" &); sleep 1000', { cpuTimeoutMs: 150 });
+      const end = await run('(sh -c "while :; do :; done" &); sleep 1000', { cpuTimeoutMs: box.paced(150) });
       t.equal(end.outcome, 'timed-out');
-      t.ok(end.cpuMs >= 150, `${end.cpuMs} ms`);
-      t.has(await run('sleep 0.3', { cpuTimeoutMs: 250 }), { exitCode: 0 }, 'sleep costs none');
+      t.ok(end.cpuMs >= box.paced(150), `${end.cpuMs} ms`);
+      const slept = await run(`sleep ${box.paced(0.3)}`, { cpuTimeoutMs: box.paced(250) });
+      t.has(slept, { exitCode: 0 }, 'sleep costs none');
     });
 
     await t.test(`${kind}: only a kill for memory is out-of-memory`, async (t) => {
@@ -138,7 +148,9 @@ export async function commandRows(t: Test, site: Site): Promise<void> {
       const own = await site.sandbox(t);
       await own.exec('sleep 0');
       for (let round = 0; round < 10; round++) {
-        const { outcome, exitCode, out } = await own.exec('echo a; sleep 0.2', { timeoutMs: 200 });
+        const { outcome, exitCode, out } = await own.exec(`echo a; sleep ${own.paced(0.2)}`, {
+          timeoutMs: own.paced(200),
+        });
         t.match(`${exitCode ?? outcome} ${out}`, /^(0|timed-out) a\n$/);
       }
     };
@@ -149,7 +161,7 @@ export async function commandRows(t: Test, site: Site): Promise<void> {
     const end = await box.exec('head -c 500M /dev/zero; exit 7');
     t.has(end, { exitCode: 7, truncated: true, stdoutSizeBytes: 500 * MiB });
     t.equal(end.stdout.length, MiB);
-    t.has(await box.exec('yes', { timeoutMs: 500, outputBytesMax: 4 }), {
+    t.has(await box.exec('yes', { timeoutMs: box.paced(500), outputBytesMax: 4 }), {
       outcome: 'timed-out',
       truncated: true,
     });
@@ -157,7 +169,9 @@ export async function commandRows(t: Test, site: Site): Promise<void> {
 
   await t.test("a sandbox's own quota and threads earn it no time", async (t) => {
     const slow = await site.sandbox(t, { cpus: 0.1 });
-    const end = await slow.exec('for i in 1 2 3 4; do while :; do :; done & done; wait', { timeoutMs: 1000 });
+    const end = await slow.exec('for i in 1 2 3 4; do while :; do :; done & done; wait', {
+      timeoutMs: slow.paced(1000),
+    });
     t.equal(end.outcome, 'timed-out');
     t.ok(end.cpuWaitMs > 0);
   });

@@ -1,10 +1,9 @@
 // `diskMb`, the hard limit on what a sandbox writes.
-import type { Test } from 'tap';
-import { MiB, type Site, errorOf, patternSource, until } from './driver.js';
+import { MiB, type Group, type Site, errorOf, patternSource, until } from './driver.js';
 
 const NO_SPACE = /No space left on device/;
 
-export async function diskRows(t: Test, site: Site): Promise<void> {
+export async function diskRows(t: Group, site: Site): Promise<void> {
   const box = await site.sandbox(t, { diskMb: 32 });
   const heldMb = async (): Promise<number> => (await site.backend.measureDisk([box.placement.id]))[0]!.sizeMb;
 

@@ -1,6 +1,7 @@
 // Drives a guest as a sandbox's actor does: it numbers the steps, and acknowledges each once it has the end.
 import { createHash } from 'node:crypto';
 import { setTimeout as delay } from 'node:timers/promises';
+import type { Test } from 'tap';
 import type { Backend, Guest, Placement, Source, Work } from '../../actors/ports/backend.js';
 import type { RollboxError } from '../../actors/protocol/errors.js';
 import { DEFAULTS } from '../../actors/protocol/limits.js';
@@ -9,6 +10,12 @@ import type { CommandEnd, FileEntry } from '../../actors/protocol/results.js';
 
 export const KiB = 1024;
 export const MiB = 1024 * KiB;
+
+/** How many times longer the rows' times are on an emulated processor. Their sizes stay as they are. */
+const EMULATED_PACE = 10;
+
+/** What a group of rows adds its rows to. */
+export type Group = Pick<Test, 'test' | 'teardown'>;
 
 const BOUNDS = { timeoutMs: null, cpuTimeoutMs: null, outputBytesMax: DEFAULTS.outputBytesMax };
 const PLACE = { cwd: null, env: {}, user: null };
@@ -128,6 +135,11 @@ export class Driver {
     readonly placement: ReturnType<typeof placementOf>,
   ) {
     this.last = guest.highWater;
+  }
+
+  /** A time, in any unit, within which this sandbox must get some work done. */
+  paced(time: number): number {
+    return this.guest.accelerator === 'emulation' ? time * EMULATED_PACE : time;
   }
 
   /** Begins a step and does not acknowledge it. */

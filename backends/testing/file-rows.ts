@@ -1,8 +1,7 @@
-import type { Test } from 'tap';
 import { failure } from '../../actors/protocol/errors.js';
-import { digestOf, errorOf, KiB, MiB, patternSource, until, type Site } from './driver.js';
+import { digestOf, errorOf, KiB, MiB, patternSource, until, type Group, type Site } from './driver.js';
 
-export async function fileRows(t: Test, site: Site): Promise<void> {
+export async function fileRows(t: Group, site: Site): Promise<void> {
   const box = await site.sandbox(t);
   const about = (path: string): Promise<string> => box.text(['stat', '-c', '%a %U', path]);
   const refusal = async (attempt: Promise<unknown>): Promise<string> => {

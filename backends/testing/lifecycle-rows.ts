@@ -1,7 +1,6 @@
-import type { Test } from 'tap';
-import { errorOf, exec, ran, type Site } from './driver.js';
+import { errorOf, exec, ran, type Group, type Site } from './driver.js';
 
-export async function lifecycleRows(t: Test, site: Site): Promise<void> {
+export async function lifecycleRows(t: Group, site: Site): Promise<void> {
   const { backend } = site;
 
   await t.test('an unknown image is not found', async (t) => {

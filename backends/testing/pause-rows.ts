@@ -1,9 +1,8 @@
 import { setTimeout as delay } from 'node:timers/promises';
-import type { Test } from 'tap';
-import { errorOf, exec, gate, ran, type Site, until } from './driver.js';
+import { errorOf, exec, gate, ran, type Group, type Site, until } from './driver.js';
 
 /** These need no command but `echo`. */
-export async function restRows(t: Test, site: Site): Promise<void> {
+export async function restRows(t: Group, site: Site): Promise<void> {
   const { backend } = site;
 
   await t.test('a frozen sandbox can be adopted, given secrets, read from and woken', async (t) => {
@@ -49,7 +48,7 @@ export async function restRows(t: Test, site: Site): Promise<void> {
   });
 }
 
-export async function pauseRows(t: Test, site: Site): Promise<void> {
+export async function pauseRows(t: Group, site: Site): Promise<void> {
   const { backend } = site;
 
   await t.test('five rounds of changes hold through pausing and waking', async (t) => {
@@ -76,7 +75,7 @@ export async function pauseRows(t: Test, site: Site): Promise<void> {
     const beats = async (): Promise<number> =>
       (await box.guest.output(beat.number, 0, 0, 0)).stdout.data.length;
 
-    const work = exec('sleep 1000', { timeoutMs: 500 });
+    const work = exec('sleep 1000', { timeoutMs: box.paced(500) });
     const startedMs = performance.now();
     const { number } = box.start(work);
     await backend.freeze(id);
@@ -85,14 +84,14 @@ export async function pauseRows(t: Test, site: Site): Promise<void> {
     const before = await beats();
     await box.guest.output(beat.number, before + 2, 0, 100);
     // What is checked below holds for any length of pause. This one is longer than the command's limit.
-    await delay(700);
+    await delay(box.paced(700));
     t.ok((await beats()) <= before + 2, 'only a write that was under way may arrive');
     const pausedMs = performance.now() - frozenMs;
     await backend.thaw(id, true);
 
     const end = ran(await box.guest.run(number, work));
     t.equal(end.outcome, 'timed-out');
-    t.ok(end.durationMs >= 500 && end.durationMs <= performance.now() - startedMs - pausedMs + 1);
+    t.ok(end.durationMs >= box.paced(500) && end.durationMs <= performance.now() - startedMs - pausedMs + 1);
     await until('the command goes on', async () => (await beats()) > before + 2);
   });
 

@@ -1,8 +1,9 @@
-import type { Test } from 'tap';
-import { errorOf, gate, ran, shell, type Site } from './driver.js';
+import { errorOf, gate, ran, shell, type Group, type Site } from './driver.js';
 
-export async function shellRows(t: Test, site: Site): Promise<void> {
-  const box = await site.sandbox(t, { shellInit: 'echo noise; READY=yes; echo x >>/tmp/starts' });
+export const SHELL_INIT = 'echo noise; READY=yes; echo x >>/tmp/starts';
+
+export async function shellRows(t: Group, site: Site): Promise<void> {
+  const box = await site.sandbox(t, { shellInit: SHELL_INIT });
   const out = async (script: string): Promise<string> => (await box.shell(script)).out;
 
   await t.test('state lasts from step to step', async (t) => {
@@ -63,22 +64,22 @@ export async function shellRows(t: Test, site: Site): Promise<void> {
       "trap '' INT; sleep 100 | cat",
       'kill -STOP $$',
     ]) {
-      const end = await box.shell(`${script}; touch /tmp/late`, { timeoutMs: 250 });
+      const end = await box.shell(`${script}; touch /tmp/late`, { timeoutMs: box.paced(250) });
       t.has(end, { outcome: 'timed-out', shellEnded: false, err: '' }, script);
       t.equal(await out('echo $X /tmp/late*'), '2 /tmp/late*\n');
     }
   });
 
   await t.test('a shell that cannot be interrupted is ended', async (t) => {
-    const end = await box.shell("trap '' URG INT; while :; do :; done", { timeoutMs: 500 });
+    const end = await box.shell("trap '' URG INT; while :; do :; done", { timeoutMs: box.paced(500) });
     t.has(end, { outcome: 'timed-out', shellEnded: true });
     t.equal(await out('echo $X $READY'), 'yes\n');
   });
 
   await t.test('steps queue, and their wait is not charged', async (t) => {
     const first = box.start(shell(`${gate('/tmp/go')}; ORDER=first`));
-    const second = box.start(shell('echo $ORDER second', { timeoutMs: 1000 }));
-    await box.exec('sleep 1.2; touch /tmp/go');
+    const second = box.start(shell('echo $ORDER second', { timeoutMs: box.paced(1000) }));
+    await box.exec(`sleep ${box.paced(1.2)}; touch /tmp/go`);
     t.has(ran(await first.end), { exitCode: 0 });
     t.has(ran(await second.end), { exitCode: 0, out: 'first second\n' });
   });
@@ -100,15 +101,16 @@ export async function shellRows(t: Test, site: Site): Promise<void> {
   });
 
   await t.test('shellInit has a time limit of its own', async (t) => {
-    const slow = await site.sandbox(t, { shellInit: 'sleep 1.5' });
-    t.has(await slow.shell('sleep 1.5; echo a', { timeoutMs: 2900 }), { exitCode: 0, out: 'a\n' });
+    const sleep = `sleep ${box.paced(1.5)}`;
+    const slow = await site.sandbox(t, { shellInit: sleep });
+    t.has(await slow.shell(`${sleep}; echo a`, { timeoutMs: box.paced(2900) }), { exitCode: 0, out: 'a\n' });
   });
 
   await t.test('a shellInit that fails shows its output; one that hangs times out', async (t) => {
     const failing = await site.sandbox(t, { shellInit: 'nothing' });
     t.match(await failing.shell('echo a'), { out: 'a\n', err: /nothing: command not found/, exitCode: 0 });
     const hanging = await site.sandbox(t, { shellInit: 'sleep 100' });
-    t.has(await hanging.shell('echo a', { timeoutMs: 200 }), {
+    t.has(await hanging.shell('echo a', { timeoutMs: box.paced(200) }), {
       outcome: 'timed-out',
       shellEnded: true,
       out: '',
@@ -122,7 +124,10 @@ export async function shellRows(t: Test, site: Site): Promise<void> {
     await bare.shell('X=1');
     t.has(await bare.shell('if true; then'), { exitCode: 2, shellEnded: false });
     for (const script of ['sleep 100', 'while :; do :; done']) {
-      t.has(await bare.shell(script, { timeoutMs: 250 }), { outcome: 'timed-out', shellEnded: false });
+      t.has(await bare.shell(script, { timeoutMs: box.paced(250) }), {
+        outcome: 'timed-out',
+        shellEnded: false,
+      });
     }
     t.has(await bare.shell('echo $X; exit 4'), { out: '1\n', exitCode: 4, shellEnded: true });
 

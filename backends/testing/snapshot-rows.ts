@@ -1,7 +1,7 @@
 // A sandbox that starts from a snapshot sees the files as the first one saw them.
 import type { Test } from 'tap';
 import type { ResolvedImage } from '../../actors/protocol/options.js';
-import { type Driver, type Site, errorOf, exec, gate, until } from './driver.js';
+import { type Driver, type Group, type Site, errorOf, exec, gate, until } from './driver.js';
 
 /** One line for each file: all that a program can learn of it, but for inode numbers and the times that reads set. */
 const DESCRIBE = `
@@ -71,7 +71,7 @@ export async function describeFiles(box: Driver): Promise<string[]> {
   return (await box.text(['python3', '-c', DESCRIBE])).split('\n');
 }
 
-export async function snapshotRows(t: Test, site: Site): Promise<void> {
+export async function snapshotRows(t: Group, site: Site): Promise<void> {
   const snapshot = ({ placement }: Driver): Promise<ResolvedImage> =>
     site.backend.snapshot(placement.id, placement.spec.image);
   const childOf = async (t: Test, box: Driver): Promise<Driver> =>

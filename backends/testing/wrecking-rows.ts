@@ -1,7 +1,7 @@
 // Whatever a workload does to its sandbox is the workload's fault, and leaves file calls and other sandboxes working.
 import { fileURLToPath } from 'node:url';
 import type { Test } from 'tap';
-import { errorOf, exec, MiB, patternSource, until, type Driver, type Site } from './driver.js';
+import { errorOf, exec, MiB, patternSource, until, type Driver, type Group, type Site } from './driver.js';
 
 const PROCESSES_MAX = 64;
 const FORK_TO_THE_LIMIT = `
@@ -27,7 +27,7 @@ async function requireIsolation(box: Driver): Promise<void> {
   await box.step({ kind: 'kill-all' });
 }
 
-export async function wreckingRows(t: Test, site: Site): Promise<void> {
+export async function wreckingRows(t: Group, site: Site): Promise<void> {
   const limits = { memoryMb: 128, processesMax: PROCESSES_MAX, cpus: 0.5 };
   const bystander = await site.sandbox(t, limits);
   await requireIsolation(bystander);
@@ -62,7 +62,9 @@ export async function wreckingRows(t: Test, site: Site): Promise<void> {
       patternSource(MiB, (offset) => offset > 0 && box.exec('kill -STOP -1')),
     );
     t.same(await writing, { kind: 'none' }, 'a write under way goes on');
-    t.has(await box.exec('kill -STOP -1; kill -STOP $$', { timeoutMs: 300 }), { outcome: 'timed-out' });
+    t.has(await box.exec('kill -STOP -1; kill -STOP $$', { timeoutMs: box.paced(300) }), {
+      outcome: 'timed-out',
+    });
     t.has(await box.shell('kill -STOP -1; echo $X'), { out: '1\n' });
   });
 
@@ -89,7 +91,7 @@ export async function wreckingRows(t: Test, site: Site): Promise<void> {
 
   await row('a fork bomb', async (t, box) => {
     const bomb = 'import os\nwhile True:\n  try: os.fork()\n  except OSError: pass';
-    const end = await box.exec(['python3', '-c', bomb], { timeoutMs: 1000 });
+    const end = await box.exec(['python3', '-c', bomb], { timeoutMs: box.paced(1000) });
     t.match(end.outcome, /^(timed-out|out-of-memory)$/);
     await box.step({ kind: 'kill-all' });
     // This one is left running for the file calls.
@@ -109,7 +111,7 @@ export async function wreckingRows(t: Test, site: Site): Promise<void> {
   });
 
   await row('grep -r x /proc /sys', async (t, box) => {
-    const end = await box.exec('grep -r x /proc /sys', { timeoutMs: 1000 });
+    const end = await box.exec('grep -r x /proc /sys', { timeoutMs: box.paced(1000) });
     t.match(end.outcome, /^(exited|timed-out|out-of-memory)$/);
   });
 

@@ -30,6 +30,13 @@ function addSandboxFlags(command: Command): Command {
     .option('--timeout <duration>', 'kill it after this long, as in 30s (default: never)', duration)
     .optionsGroup('For a new sandbox:')
     .option('--fresh', 'replace the sandbox of that name with a new one')
+    .addOption(
+      new Option('--backend <kind>', 'what isolates it (default: the first)').choices([
+        'container',
+        'microvm',
+        'vm',
+      ]),
+    )
     .option('--image <image>', 'its image (default: base)')
     .option('--layer <image>', 'stack this on the image; may be repeated, bottom to top', each)
     .option('--cpus <count>', 'its share of cores (default: 1)', positive)

@@ -12,6 +12,7 @@ export interface TargetFlags {
   readonly env?: Record<string, string>;
   readonly timeout?: number;
   readonly fresh?: boolean;
+  readonly backend?: OpenOptions['backend'];
   readonly image?: string;
   readonly layer?: string[];
   readonly cpus?: number;
@@ -33,15 +34,16 @@ async function attachOrCreate(client: Client, name: string, flags: TargetFlags):
     if (!hasCode(error, 'already-exists')) throw error;
     if (Object.values(options).some((value) => value !== undefined)) {
       say(
-        `${JSON.stringify(name)} exists, and keeps its own image, limits, priority and labels. --fresh replaces it.`,
+        `${JSON.stringify(name)} exists, and keeps its own backend, image, limits, priority and labels. --fresh replaces it.`,
       );
     }
   }
   return client.attach(name);
 }
 
-function creationOptions({ image, layer, cpus, memory, disk, priority, label }: TargetFlags): OpenOptions {
-  return { image, layers: layer, cpus, memoryMb: memory, diskMb: disk, priority, labels: label };
+function creationOptions(flags: TargetFlags): OpenOptions {
+  const { backend, image, layer, cpus, memory, disk, priority, label } = flags;
+  return { backend, image, layers: layer, cpus, memoryMb: memory, diskMb: disk, priority, labels: label };
 }
 
 /** Runs a command in the named sandbox, or in one that lasts as long, and makes its exit code ours. */

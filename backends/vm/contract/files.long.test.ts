@@ -1,0 +1,4 @@
+import t from 'tap';
+import { testPart } from '../testing/contract.js';
+
+await testPart(t, 'files');
