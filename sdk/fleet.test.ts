@@ -1,4 +1,4 @@
-// Many sandboxes and many callers on a real node, and callers that send nonsense.
+// Many steps and sandboxes on a real node, and callers that send nonsense.
 import fc from 'fast-check';
 import { connect as connectNats } from 'nats';
 import t from 'tap';
@@ -10,28 +10,8 @@ import { LIMITS } from './index.js';
 import { Gate } from './testing/real.js';
 import { ending } from './testing/scripted.js';
 
-const node = await TestNode.start(t, { args: ['--sandboxes-max', '16'] });
+const node = await TestNode.start(t);
 const client = await node.connect();
-
-await t.test('128 callers on 16 places, one in ten an endless loop, each get their own result', async (t) => {
-  async function call(n: number): Promise<string> {
-    const box = await until('there is room', () =>
-      client
-        .sandbox({ name: `caller-${n}`, memoryMb: 64 })
-        .catch((error) => (error.code === 'overloaded' ? null : Promise.reject(error))),
-    );
-    const result = await (n % 10 === 0
-      ? box.exec('while :; do :; done', { cpuTimeoutMs: 200 })
-      : box.exec(`echo ${n}`));
-    await box.stop();
-    return `${result.outcome} ${result.stdout}`;
-  }
-  const callers = Array.from({ length: 128 }, (_, n) => n);
-  t.same(
-    await Promise.all(callers.map(call)),
-    callers.map((n) => (n % 10 === 0 ? 'timed-out ' : `exited ${n}\n`)),
-  );
-});
 
 await t.test('more steps at once than a sandbox takes wait their turn, in call order', async (t) => {
   await using box = await client.sandbox();

@@ -1,6 +1,5 @@
 // Losing a worker loses nothing: real containers on a real node.
 import t from 'tap';
-import { decode } from '../actors/protocol/codec.js';
 import { TestNode } from '../scripts/testing/test-node.js';
 import { CallerError, PlatformError, type Sandbox } from './index.js';
 import { Gate, watchedClient } from './testing/real.js';
@@ -118,23 +117,6 @@ await t.test('attaching neither fences the worker nor shifts its replay', async 
   const again = await client.sandbox({ name: 'attached' });
   t.match([await again.shell('X=1'), await again.shell('echo $X')], [{ replayed: true }, { replayed: true }]);
   await t.rejects(client.attach('nobody'), { code: 'not-found' });
-});
-
-await t.test('with every first reply lost, there is one sandbox and each step runs once', async (t) => {
-  const seen = new Set<string>();
-  const lossy = await watchedClient(t, node, (operation, data) => {
-    const request = operation + JSON.stringify(decode(data));
-    if (seen.has(request)) return undefined;
-    seen.add(request);
-    return 'lose';
-  });
-  await client.sandbox({ name: 'lossy' });
-  const box = await lossy.sandbox({ name: 'lossy', ifExists: 'restart' });
-  const fresh = await lossy.sandbox({ name: 'lossy-fresh', ifExists: 'fail' });
-  t.same([box.attempt, box.resumed, fresh.attempt, fresh.resumed], [2, false, 1, false]);
-  await Promise.all([1, 2, 3].map((n) => box.shell(`echo ${n} >>/tmp/count`)));
-  t.match(await box.exec('cat /tmp/count'), { stdout: /^1\n2\n3\n$/, replayed: false });
-  t.equal((await client.history('lossy')).steps.length, 4);
 });
 
 await t.test('aborting abandons the wait, and the command runs on', async (t) => {

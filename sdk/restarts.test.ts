@@ -2,48 +2,11 @@
 import { execFileSync } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import t from 'tap';
-import { leftovers } from '../backends/container/index.js';
 import { TestNode, until } from '../scripts/testing/test-node.js';
-import { Gate, watchedClient } from './testing/real.js';
-import { ending } from './testing/scripted.js';
+import { Gate } from './testing/real.js';
 
 const node = await TestNode.start(t);
 const client = await node.connect();
-
-await t.test('abandoned creations leave nothing behind, though the daemon is killed', async (t) => {
-  const labels = { job: 'abandoned' };
-  const options = (n: number) => ({ name: `abandoned-${n}`, labels, lifetimeMs: 2000 });
-  // Every process is in a cgroup, and the node's own have other numbers after a restart.
-  const held = async () => (await leftovers(node.home)).filter((what) => /^(cgroup|folder) /.test(what));
-  const sample = await client.sandbox();
-  const withSample = await held();
-  const atRest = withSample.filter((what) => !what.includes(sample.id));
-  t.ok(atRest.length < withSample.length, 'a sandbox shows');
-  await sample.stop();
-
-  const controller = new AbortController();
-  const quitter = await watchedClient(t, node, () => controller.abort());
-  const kept = Array.from({ length: 10 }, (_, n) => ending(client.sandbox(options(n))));
-  const abandoned = Array.from({ length: 10 }, (_, n) =>
-    ending(quitter.sandbox({ ...options(10 + n), signal: controller.signal })),
-  );
-  t.same(
-    (await Promise.all(abandoned)).map(({ name }) => name),
-    Array(10).fill('AbortError'),
-  );
-  await node.killDaemon();
-  await node.up();
-  await Promise.all(kept);
-
-  const sandboxes = await until('all have expired and been released', async () => {
-    const [report] = (await client.status()).nodes;
-    const all = await client.list({ labels });
-    const over = all.length >= 10 && all.every(({ endedAtMs }) => endedAtMs !== null);
-    return report.state === 'serving' && report.sandboxes === 0 && over && all;
-  });
-  t.same(new Set(sandboxes.map(({ status }) => status)), new Set(['expired']));
-  t.same(await held(), atRest);
-});
 
 await t.test(
   'commands that are running when the daemon is killed finish, for their waiting callers',

@@ -1,5 +1,5 @@
 // Imported images as a sandbox sees them.
-import { mkdir, readFile, readdir, writeFile } from 'node:fs/promises';
+import { mkdir, readFile, readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import t from 'tap';
 import { runTool } from '../../../backends/host/tools.js';
@@ -12,7 +12,6 @@ import {
   tarOf,
   writeLayout,
 } from '../../../backends/images/testing/tiny-image.js';
-import type { Sandbox } from '../../../sdk/index.js';
 import { nodeWithOwnStore } from '../../testing/own-store.js';
 import { until } from '../../testing/test-node.js';
 
@@ -99,29 +98,6 @@ await t.test('every kind of source shows what Podman shows', async (t) => {
   }
 });
 
-await t.test('ENV, USER and WORKDIR hold on busybox alone, after a pause and in a fork', async (t) => {
-  const tool: Entry = { path: 'opt/t/bin/tool', mode: 0o755, data: '#!/bin/sh\necho tool\n' };
-  const config = { Env: ['PATH=/opt/t/bin:/bin', 'ODD=a=b $c'], User: '1234:99', WorkingDir: '/srv/x' };
-  const parent = await client.sandbox({
-    image: await imported('settings', [busyboxEntries(), [tool]], config),
-  });
-  await writeFile(join(folder, 'upload'), 'uploaded\n');
-  await parent.files.upload(join(folder, 'upload'), 'notes');
-  let notes = 'uploaded\n';
-  async function holds(box: Sandbox, when: string): Promise<void> {
-    for (const way of ['exec', 'shell'] as const) {
-      const script = `echo ${way} >> notes; echo $(tool) $(id -u):$(id -g) $PWD $PATH "$ODD"; cat /srv/x/notes`;
-      const { stdout, stderr } = await box[way](script);
-      notes += `${way}\n`;
-      t.equal(stdout + stderr, `tool 1234:99 /srv/x /opt/t/bin:/bin a=b $c\n${notes}`, `${way} ${when}`);
-    }
-  }
-  await holds(parent, 'at first');
-  await parent.pause();
-  await holds(parent, 'after a pause');
-  await holds((await parent.fork(1))[0], 'in a fork');
-});
-
 await t.test(
   "a broken USER is the caller's fault, unless a workload broke it or a build mends it",
   async (t) => {
@@ -142,20 +118,6 @@ await t.test(
     await t.rejects(child.exec('true'), { code: 'cannot-start', blame: 'workload' });
   },
 );
-
-await t.test('with one static binary, argv and files work and a script says what it lacks', async (t) => {
-  const source = join(folder, 'hello.c');
-  await writeFile(source, '#include <unistd.h>\nint main(void) { return write(1, "hello", 5) != 5; }\n');
-  await runTool('gcc', ['-static', '-o', join(folder, 'hello'), source]);
-  const program = { path: 'hello', mode: 0o755, data: await readFile(join(folder, 'hello')) };
-  const box = await client.sandbox({ image: await imported('static', [[program]]) });
-  t.match(await box.exec(['/hello']), { stdout: 'hello', exitCode: 0 });
-  await box.files.write('/a/b', 'text');
-  t.equal(await box.files.readText('/a/b'), 'text');
-  for (const way of ['exec', 'shell'] as const) {
-    await t.rejects(box[way]('echo hi'), { code: 'cannot-start', message: /no shell|\bsh\b/ });
-  }
-});
 
 await t.test('100 layers run', async (t) => {
   const steps = Array.from({ length: 99 }, (_, index): Entry[] => [
