@@ -70,6 +70,12 @@ export async function shellRows(t: Group, site: Site): Promise<void> {
     }
   });
 
+  await t.test('state survives the time-out of a child that has used much CPU', async (t) => {
+    const end = await box.shell("X=2; sh -c 'while :; do :; done'", { cpuTimeoutMs: 1200 });
+    t.has(end, { outcome: 'timed-out', shellEnded: false });
+    t.equal(await out('echo $X'), '2\n');
+  });
+
   await t.test('a shell that cannot be interrupted is ended', async (t) => {
     const end = await box.shell("trap '' URG INT; while :; do :; done", { timeoutMs: box.paced(500) });
     t.has(end, { outcome: 'timed-out', shellEnded: true });

@@ -5,7 +5,8 @@
 #include <time.h>
 #include <unistd.h>
 
-Descriptors descriptors = {.channel = -1, .oom = -1, .cpu = -1, .user_cpu = -1, .memory = -1, .shortage = -1};
+Descriptors descriptors = {
+    .channel = -1, .oom = -1, .cpu = -1, .user_cpu = -1, .memory = -1, .shortage = -1, .stall = -1};
 
 typedef struct {
   void (*ready)(void *);

@@ -11,7 +11,7 @@ typedef int64_t Micros;
 
 // What the backend handed over, and what the guest opened before any workload could remove it. Absent: -1.
 typedef struct {
-  int channel, oom, cpu, user_cpu, memory, shortage, null, proc;
+  int channel, oom, cpu, user_cpu, memory, shortage, stall, null, proc;
   int joins[8], join_count;
   // The guest makes no pipe for a step at or above this, so it always has descriptors for itself.
   int ceiling;

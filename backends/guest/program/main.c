@@ -36,10 +36,11 @@ static void read_options(char **words) {
     else if (!strcmp(*words, "--user-cpu-fd")) descriptors.user_cpu = fd;
     else if (!strcmp(*words, "--memory-fd")) descriptors.memory = fd;
     else if (!strcmp(*words, "--shortage-fd")) descriptors.shortage = fd;
+    else if (!strcmp(*words, "--stall-fd")) descriptors.stall = fd;
     else if (!strcmp(*words, "--keep-fd")) continue;
     else if (!strcmp(*words, "--join-fd") && descriptors.join_count < 8)
       descriptors.joins[descriptors.join_count++] = fd;
-    else die("usage: --channel-fd N [--{join,keep}-fd N]... [--{oom,cpu,user-cpu,memory,shortage}-fd N]");
+    else die("usage: --channel-fd N [--{join,keep}-fd N]... [--{oom,cpu,user-cpu,memory,shortage,stall}-fd N]");
   }
   if (fcntl(descriptors.channel, F_SETFL, O_NONBLOCK) < 0) die("--channel-fd is required");
 }

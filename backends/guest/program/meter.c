@@ -134,6 +134,7 @@ typedef struct {
   Census threads;
   Paging paging;
   double cores_wanted, cores_free;
+  bool is_stalled;
   bool is_joining;  // a new process is waiting for the kernel's cgroup lock, which all sandboxes share
 } Sample;
 
@@ -162,6 +163,12 @@ static void note_paging(Clock *clock, const Sample *sample, Micros span, Micros 
   else clock->held_up += MAX(span - (Micros)(user / sample->cores_wanted), 0);
 }
 
+// Even a workload that is asleep may be waiting for the guest or the kernel, which stood still too.
+static void note_stall(Clock *clock, Micros span, Micros used) {
+  clock->paging_cpu += used;
+  clock->held_up += span;
+}
+
 static void note_demand(Step *step, const Sample *sample, Micros span, Micros used) {
   Clock *clock = &step->meter.clock;
   Micros demand = sample->cores_wanted * span;
@@ -180,7 +187,8 @@ static void advance_clock(Step *step, const Sample *sample) {
   Clock *clock = &step->meter.clock;
   Micros span = sample->time - clock->sampled, used = sample->group_cpu - clock->group_cpu;
   bool has_work = sample->threads.runnable + sample->threads.blocked > 0;
-  if (sample->paging == PAGING_NOW && has_work) note_paging(clock, sample, span, used);
+  if (sample->is_stalled) note_stall(clock, span, used);
+  else if (sample->paging == PAGING_NOW && has_work) note_paging(clock, sample, span, used);
   else if (sample->paging == PAGING_LATELY) clock->blocked += span;
   else note_demand(step, sample, span, used);
   clock->sampled = sample->time;
@@ -248,6 +256,7 @@ static void take_sample(void) {
   sample.user_cpu = user_cpu();
   unsigned cores = core_count();
   each_process(measure_any, &sample);
+  sample.is_stalled = machine_is_stalled();
   sample.paging = paging_look(sample.threads.blocked > 0);
   sample.cores_wanted = MIN(MIN(sample.threads.runnable, cores), milli_cpus / 1000.0);
   // What the rest of the node leaves. The count includes the sandbox's own threads, and the guest.

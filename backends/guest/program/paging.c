@@ -37,11 +37,15 @@ static bool has_swapped(void) {
   return swap_traffic != before;
 }
 
-static bool node_is_short(void) {
+static bool holds_later_time(int fd) {
   char text[32];
-  read_file(descriptors.shortage, text, sizeof text);
+  read_file(fd, text, sizeof text);
   return strtoll(text, NULL, 10) > real_now();
 }
+
+static bool node_is_short(void) { return holds_later_time(descriptors.shortage); }
+
+bool machine_is_stalled(void) { return holds_later_time(descriptors.stall); }
 
 void paging_forget(void) {
   has_swapped();

@@ -9,6 +9,8 @@ typedef enum {
   PAGING_LATELY,
 } Paging;
 
+// The host has kept this whole virtual machine waiting, which its kernel counts as time that processes ran.
+bool machine_is_stalled(void);
 // Leaves all that has happened so far out of the next look.
 void paging_forget(void);
 // The node has taken this much of the sandbox's memory or cache.

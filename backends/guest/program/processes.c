@@ -104,7 +104,7 @@ unsigned signal_marked(Mark first, Mark last, pid_t spared, int signal) {
 }
 
 static bool read_usage(int folder, pid_t pid, Usage *usage) {
-  enum { USER_TIME = 14, CHILDREN_SYSTEM_TIME = 17, THREADS = 20 };
+  enum { USER_TIME = 14, SYSTEM_TIME = 15, CHILDREN_SYSTEM_TIME = 17, THREADS = 20 };
   char text[1024], *field;
   // The name, in brackets, may hold anything; what follows the last bracket is the kernel's.
   if (!read_about(folder, pid, "stat", text, sizeof text) || !(field = strrchr(text, ')'))) return false;
@@ -115,6 +115,7 @@ static bool read_usage(int folder, pid_t pid, Usage *usage) {
     long long value = strtoll(field, &field, 10);
     if (index >= USER_TIME && index <= CHILDREN_SYSTEM_TIME)
       usage->cpu += value * SECOND / sysconf(_SC_CLK_TCK);
+    if (index == SYSTEM_TIME) usage->own_cpu = usage->cpu;
     if (index == THREADS) usage->threads = value;
   }
   return true;

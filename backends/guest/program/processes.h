@@ -29,6 +29,7 @@ typedef struct {
   char state;
   unsigned threads;
   Micros cpu;  // with that of the children that it has reaped
+  Micros own_cpu;
 } Usage;
 bool usage_of(pid_t pid, Usage *usage);
 // How long its main thread has waited for a core.

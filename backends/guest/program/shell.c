@@ -16,9 +16,10 @@
 #include <unistd.h>
 
 #include "launch.h"
+#include "paging.h"
 
 // A shell that is told to drop its command is killed if it sleeps through this many rounds, or burns this
-// much CPU. Neither is time on the clock, so a busy node does not cost a shell its state.
+// much CPU itself. Neither is time on the clock, so a busy node does not cost a shell its state.
 #define DEAF_ROUNDS_MAX 100
 #define DEAF_CPU_MAX SECOND
 
@@ -55,7 +56,7 @@ static struct {
   int holder_report;
   bool children_are_gone;
   unsigned deaf_rounds;
-  Micros cpu_at_abort;
+  Micros cpu_at_abort, cpu_last_round;
 } turn = {.holder_report = -1};
 
 // Only a report that begins with this counts. Asking twice is harmless.
@@ -261,9 +262,14 @@ static bool interrupt_shell(void) {
   Usage usage;
   if (!usage_of(shell_pid, &usage)) return true;
   bool was_told = turn.cpu_at_abort >= 0;
-  if (!was_told) turn.cpu_at_abort = usage.cpu;
+  if (!was_told) turn.cpu_at_abort = usage.own_cpu;
+  // The shell may not have run at all, and another interrupt would only set it back.
+  bool is_held_up = was_told && usage.state == 'R' && machine_is_stalled();
+  if (is_held_up) turn.cpu_at_abort += usage.own_cpu - turn.cpu_last_round;
+  turn.cpu_last_round = usage.own_cpu;
+  if (is_held_up) return false;
   turn.deaf_rounds += turn.children_are_gone && usage.state != 'R' && usage.state != 'D';
-  bool deaf = turn.deaf_rounds > DEAF_ROUNDS_MAX || usage.cpu - turn.cpu_at_abort > DEAF_CPU_MAX;
+  bool deaf = turn.deaf_rounds > DEAF_ROUNDS_MAX || usage.own_cpu - turn.cpu_at_abort > DEAF_CPU_MAX;
   kill(shell_pid, deaf ? SIGKILL : SIGURG);
   kill(shell_pid, SIGCONT);
   // The interrupt may drop the request for a report along with the command.

@@ -30,8 +30,8 @@ static _Noreturn void become_guest(const char *program, int channel, int system_
                    opened(WORKLOAD "/memory.events", O_RDONLY),
                    "--cpu-fd",
                    opened(WORKLOAD "/cpu.stat", O_RDONLY),
-                   "--shortage-fd",
-                   opened(SHORTAGE, O_RDONLY),
+                   "--stall-fd",
+                   opened(STALL, O_RDONLY),
                    NULL};
   must(setns(system_mounts, CLONE_NEWNS), "setns");
   must(unshare(CLONE_NEWNS), "unshare");
@@ -49,7 +49,7 @@ int start_guest_in_system(const char *program) {
   must(mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL), "/");
   mount_new("tmpfs", "/run", 0, "mode=0700,size=1m");
   make_folder(WORKLOAD);
-  write_file(SHORTAGE, "0\n");
+  write_file(STALL, "0\n");
   struct sockaddr_un address = {AF_UNIX, CHANNEL};
   int channel = must(socket(AF_UNIX, SOCK_STREAM, 0), CHANNEL);
   must(bind(channel, (struct sockaddr *)&address, sizeof address), CHANNEL);

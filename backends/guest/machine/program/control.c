@@ -60,7 +60,7 @@ static void do_excuse(char **words) {
   long long now = monotonic_us();
   if (until < now) until = now;
   if (until > now + EXCUSE_AHEAD_US) until = now + EXCUSE_AHEAD_US;
-  write_file(SHORTAGE, "%019lld\n", until += atoll(words[0]));
+  write_file(STALL, "%019lld\n", until += atoll(words[0]));
 }
 
 // Answers the bytes of file cache that the workload holds.

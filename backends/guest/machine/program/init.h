@@ -6,7 +6,7 @@
 
 #define WORKLOAD "/sys/fs/cgroup/workload"
 #define CHANNEL "/run/channel"
-#define SHORTAGE "/run/shortage"
+#define STALL "/run/stall"
 enum { NONCE_BYTES = 32 };
 
 // system.c. During a request, a failure of `must` is its answer. At any other time it ends the init.

@@ -133,7 +133,6 @@ static char *opened(const char *path, int flags) {
   return number;
 }
 
-// With no --user-cpu-fd, all the time in which the workload has work is excused while the shortage lasts.
 static _Noreturn void become_guest(void) {
   char *words[] = {"/dev/init",
                    "--channel-fd",
@@ -144,8 +143,8 @@ static _Noreturn void become_guest(void) {
                    opened(WORKLOAD "/memory.events", O_RDONLY),
                    "--cpu-fd",
                    opened(WORKLOAD "/cpu.stat", O_RDONLY),
-                   "--shortage-fd",
-                   opened(SHORTAGE, O_RDONLY),
+                   "--stall-fd",
+                   opened(STALL, O_RDONLY),
                    NULL};
   enter_stage();
   drop_privileges();
@@ -155,7 +154,7 @@ static _Noreturn void become_guest(void) {
 
 int start_guest(void) {
   make_folder(WORKLOAD);
-  write_file(SHORTAGE, "0\n");
+  write_file(STALL, "0\n");
   // The kernel lets a limit be changed later only if there is one.
   mount_new("tmpfs", "/shm", MS_NOSUID | MS_NODEV, "mode=1777,size=1m,nr_inodes=256");
   int begun[2];
