@@ -125,13 +125,16 @@ export async function commandRows(t: Group, site: Site): Promise<void> {
     const images = [
       [{ user: 'nobody2' }, /USER is "nobody2"/],
       [{ user: 'user:nogroup2' }, /USER is "user:nogroup2"/],
-      [{ user: '4000000000' }, /too high/],
       [{ workdir: '/etc/passwd' }, /WORKDIR "\/etc\/passwd": not a directory/],
       [{ user: 'user', workdir: '/root' }, /WORKDIR "\/root": permission denied/],
     ] as const;
     for (const [image, message] of images) {
       t.match(await errorOf(site.sandbox(t, { image })), { code: 'invalid', blame: 'caller', message });
     }
+    // The backends differ: a container maps a range of the host's ids, and a machine has all of its own.
+    const high = site.sandbox(t, { image: { user: '4000000000' } });
+    if (site.backend.kind === 'container') t.match(await errorOf(high), { code: 'invalid', blame: 'caller', message: /too high/ });
+    else t.equal(await (await high).text(['id', '-u']), '4000000000');
     const sound = await site.sandbox(t, { image: { user: 'user', workdir: '/tmp' } });
     await sound.text('sed -i /^user:/d /etc/passwd', { user: 'root' });
     t.match(await errorOf(sound.exec('true')), { code: 'cannot-start', blame: 'workload' }, 'but not later');

@@ -45,7 +45,7 @@ export type OpenBackend = (t: Test) => Backend | Promise<Backend>;
 export async function backendContract(
   t: Test,
   openBackend: OpenBackend,
-  groups: readonly GroupName[] = Object.values(PARTS).flat(),
+  groups: readonly GroupName[],
 ): Promise<void> {
   for (const name of groups) await t.test(name, async (t) => GROUPS[name](t, new Site(await openBackend(t))));
 }

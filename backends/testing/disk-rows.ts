@@ -51,13 +51,19 @@ export async function diskRows(t: Group, site: Site): Promise<void> {
 
   await t.test('without diskMb, use is measured wherever it hides', async (t) => {
     const free = await site.sandbox(t);
+    // The backends differ. A machine's disk is one file, which costs the node only the blocks that reach it.
+    const isMachine = site.backend.kind !== 'container';
+    const fill = (size: string, path: string): string =>
+      isMachine ? `head -c ${size} /dev/urandom >${path} && sync` : `fallocate -l ${size} ${path}`;
     const deep =
       'import os\nfor _ in range(3000): os.mkdir("d"); os.chdir("d")\nopen("f", "w").write("x" * 2**23)';
     await free.text(['python3', '-c', deep], { cwd: '/tmp' });
+    if (isMachine) await free.text('sync');
     const [before] = await site.backend.measureDisk([free.placement.id]);
-    t.ok(before!.sizeMb >= 8 && before!.inodes > 3000, 'below the longest path');
-    await free.text('fallocate -l 8M /a && ln /a /b && truncate -s 1T /sparse');
-    await free.text('fallocate -l 16M /gone && exec 3</gone 4</gone && rm /gone; sleep 600 & sleep 600 &');
+    t.ok(before!.sizeMb >= 8, 'below the longest path');
+    t.ok(isMachine ? before!.inodes < 100 : before!.inodes > 3000, `${before!.inodes} of the node's inodes`);
+    await free.text(`${fill('8M', '/a')} && ln /a /b && truncate -s 1T /sparse`);
+    await free.text(`${fill('16M', '/gone')} && exec 3</gone 4</gone && rm /gone; sleep 600 & sleep 600 &`);
     const [after] = await site.backend.measureDisk([free.placement.id]);
     t.equal(Math.round(after!.sizeMb - before!.sizeMb), 24, 'each file once, deleted or not, and no holes');
   });

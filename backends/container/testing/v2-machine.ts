@@ -33,18 +33,24 @@ mount -t erofs /dev/vdc /root/checkout/node_modules; mount --bind /own/tmp /root
 mkswap /dev/vde >/dev/null; swapon /dev/vde; ip link set lo up; stty -onlcr
 mkdir /dev/pts /dev/shm; ln -s /proc/self/fd /dev/fd
 mount --move /dev /root/dev; mount --move /proc /root/proc
-exec switch_root /root /bin/sh /start
+exec switch_root /root /bin/bash /start
 `;
 
-/** The test starts in a cgroup that holds processes, as in a login. $test_file comes from the kernel's command line. */
-const START = `set -e
+/** The test starts in a cgroup that holds processes, as in a login. The console speaks TAP. */
+const START = `set -e -o pipefail
 export PATH=/usr/local/bin:/usr/sbin:/usr/bin HOME=/root ROLLBOX_STORE=/tmp/store TAP_TIMEOUT=0 TAP_COLOR=0
 mount -t sysfs sys /sys; mount -t devpts pts /dev/pts; mount -t tmpfs shm /dev/shm
 mount -t cgroup2 -o nsdelegate,memory_recursiveprot cgroup /sys/fs/cgroup
 echo '+cpu +memory +pids' > /sys/fs/cgroup/cgroup.subtree_control
 mkdir /sys/fs/cgroup/login; echo $$ > /sys/fs/cgroup/login/cgroup.procs
 ulimit -n 65536; cd /checkout
-node "dist/$test_file" </dev/null || echo "Bail out! $test_file ended with $?"
+while read -r file words; do
+  echo "# Subtest: $file $words"
+  node "dist/\${file%ts}js" $words </dev/null | tee /report | sed -u '/^TAP version/d; s/^/    /' &&
+    grep -q '^# { total: [0-9]*, pass: [1-9]' /report || printf 'not '
+  echo "ok $((++count)) - $file $words"
+done </jobs
+echo "1..$count"
 busybox reboot -f
 `;
 
@@ -69,7 +75,7 @@ async function copyProgram(program: string, tree: string): Promise<void> {
   }
 }
 
-async function gatherTools(tree: string): Promise<string> {
+async function gatherTools(tree: string, jobs: readonly string[]): Promise<string> {
   await copyProgram(process.execPath, tree);
   for (const tool of TOOLS)
     await copyProgram((await runTool('sh', ['-c', 'command -v "$0"', tool])).trim(), tree);
@@ -78,6 +84,7 @@ async function gatherTools(tree: string): Promise<string> {
   const parts = ['package.json', 'dist', 'backends', 'docs'].map((part) => join(CHECKOUT, part));
   await runTool('cp', ['-a', ...parts, join(tree, 'checkout')]);
   await writeFile(join(tree, 'start'), START);
+  await writeFile(join(tree, 'jobs'), jobs.map((job) => `${job}\n`));
   return tree;
 }
 
@@ -94,16 +101,22 @@ async function makeOwnDisk(tree: string): Promise<string> {
   return `${tree}.ext4`;
 }
 
-async function disksOf(scratch: string): Promise<string[]> {
+/** As options of QEMU's `-drive`. */
+async function disksOf(scratch: string, jobs: readonly string[]): Promise<string[]> {
   const [tools, packages, swap] = ['tools.erofs', 'packages.erofs', 'swap'].map((name) =>
     join(scratch, name),
   );
-  await runTool('mkfs.erofs', ['--quiet', tools, await gatherTools(join(scratch, 'tools'))]);
+  await runTool('mkfs.erofs', ['--quiet', tools, await gatherTools(join(scratch, 'tools'), jobs)]);
   await runTool('mkfs.erofs', ['--quiet', packages, await realpath(join(CHECKOUT, 'node_modules'))]);
   await writeFile(swap, '');
   await truncate(swap, SWAP_BYTES);
   const base = layerPath(STORE, (await readImage(STORE, 'base'))!.layers[0]);
-  return [base, tools, packages, await makeOwnDisk(join(scratch, 'own')), swap];
+  const drive = (path: string): string =>
+    `if=virtio,format=raw,cache=unsafe,file.locking=off,file.filename=${path.replaceAll(',', ',,')}`;
+  return [
+    ...[base, tools, packages].map((path) => `${drive(path)},readonly=on`),
+    ...[await makeOwnDisk(join(scratch, 'own')), swap].map(drive),
+  ];
 }
 
 /**
@@ -116,27 +129,20 @@ function processorOf({ accelerator }: Kit): { args: string[]; words: string[] } 
   return { args, words: kernelWords(1_000_000) };
 }
 
-/** Each of `files`, given from the checkout's root, is a subtest on a fresh machine. */
-export async function testUnderV2(t: Test, files: readonly string[]): Promise<void> {
+/** Each job is a test file from the checkout's root, and perhaps its arguments. They share one machine. */
+export async function testUnderV2(t: Test, jobs: readonly string[]): Promise<void> {
   const scratch = await mkdtemp(join(tmpdir(), 'rollbox-v2-'));
   t.teardown(() => rm(scratch, { recursive: true }));
   await ensureBaseImage({ store: STORE });
   const kit = await openKit({ home: scratch, store: STORE }, (message) => t.comment(message));
   const { args, words } = processorOf(kit);
-  // Writes go to a temporary file, so every machine finds the disks as they were made.
-  const drives = (await disksOf(scratch)).map(
-    (disk) => `if=virtio,format=raw,snapshot=on,file.locking=off,file.filename=${disk.replaceAll(',', ',,')}`,
-  );
   const hardware = [
     ...['-nodefaults', '-no-user-config', '-display', 'none', '-no-reboot', '-serial', 'stdio', '-m', '3G'],
     ...['-kernel', kit.kernel.image, '-initrd', await makeInitramfs(kit.kernel, join(scratch, 'initramfs'))],
-    ...drives.flatMap((drive) => ['-drive', drive]),
+    ...['-append', [...words, 'cgroup_no_v1=all'].join(' ')],
+    ...(await disksOf(scratch, jobs)).flatMap((disk) => ['-drive', disk]),
   ];
-  const env = { ...process.env, TMPDIR: scratch };
-  for (const file of files) {
-    const line = [...words, 'cgroup_no_v1=all', `test_file=${file.replace(/ts$/, 'js')}`].join(' ');
-    const options = { env, stdio: ['ignore', 'pipe', 'inherit'] as const, buffered: false };
-    const results = await t.spawn(kit.toolkit.qemu, [...args, ...hardware, '-append', line], options, file);
-    t.ok(results?.ok && results.pass > results.skip, `${file} ran tests, and all passed`);
-  }
+  const options = { stdio: ['ignore', 'pipe', 'inherit'] as const, buffered: false };
+  const results = await t.spawn(kit.toolkit.qemu, [...args, ...hardware], options, 'under cgroups v2');
+  t.ok(jobs.length > 0 && results?.ok && results.pass === jobs.length, 'every file ran tests, and all passed');
 }
