@@ -6,4 +6,8 @@ import { TestBackend } from './testing/test-backend.js';
 
 const parts = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(PARTS);
 const store = await ownStore(t);
-await backendContract(t, async (t) => (await TestBackend.open(t, { store })).backend, parts.flatMap((part) => PARTS[part]));
+await backendContract(
+  t,
+  async (t) => (await TestBackend.open(t, { store })).backend,
+  parts.flatMap((part) => PARTS[part]),
+);

@@ -133,7 +133,8 @@ export async function commandRows(t: Group, site: Site): Promise<void> {
     }
     // The backends differ: a container maps a range of the host's ids, and a machine has all of its own.
     const high = site.sandbox(t, { image: { user: '4000000000' } });
-    if (site.backend.kind === 'container') t.match(await errorOf(high), { code: 'invalid', blame: 'caller', message: /too high/ });
+    if (site.backend.kind === 'container')
+      t.match(await errorOf(high), { code: 'invalid', blame: 'caller', message: /too high/ });
     else t.equal(await (await high).text(['id', '-u']), '4000000000');
     const sound = await site.sandbox(t, { image: { user: 'user', workdir: '/tmp' } });
     await sound.text('sed -i /^user:/d /etc/passwd', { user: 'root' });

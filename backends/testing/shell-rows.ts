@@ -129,7 +129,7 @@ export async function shellRows(t: Group, site: Site): Promise<void> {
     t.equal(await bare.text('echo $0'), 'sh');
     await bare.shell('X=1');
     t.has(await bare.shell('if true; then'), { exitCode: 2, shellEnded: false });
-    for (const script of ['sleep 100', 'while :; do :; done']) {
+    for (const script of ['sleep 100', 'while :; do :; done', 'sleep 100 & wait']) {
       t.has(await bare.shell(script, { timeoutMs: box.paced(250) }), {
         outcome: 'timed-out',
         shellEnded: false,

@@ -84,7 +84,10 @@ async function gatherTools(tree: string, jobs: readonly string[]): Promise<strin
   const parts = ['package.json', 'dist', 'backends', 'docs'].map((part) => join(CHECKOUT, part));
   await runTool('cp', ['-a', ...parts, join(tree, 'checkout')]);
   await writeFile(join(tree, 'start'), START);
-  await writeFile(join(tree, 'jobs'), jobs.map((job) => `${job}\n`));
+  await writeFile(
+    join(tree, 'jobs'),
+    jobs.map((job) => `${job}\n`),
+  );
   return tree;
 }
 
@@ -144,5 +147,8 @@ export async function testUnderV2(t: Test, jobs: readonly string[]): Promise<voi
   ];
   const options = { stdio: ['ignore', 'pipe', 'inherit'] as const, buffered: false };
   const results = await t.spawn(kit.toolkit.qemu, [...args, ...hardware], options, 'under cgroups v2');
-  t.ok(jobs.length > 0 && results?.ok && results.pass === jobs.length, 'every file ran tests, and all passed');
+  t.ok(
+    jobs.length > 0 && results?.ok && results.pass === jobs.length,
+    'every file ran tests, and all passed',
+  );
 }

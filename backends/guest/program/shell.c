@@ -268,9 +268,12 @@ static bool interrupt_shell(void) {
   if (is_held_up) turn.cpu_at_abort += usage.own_cpu - turn.cpu_last_round;
   turn.cpu_last_round = usage.own_cpu;
   if (is_held_up) return false;
-  turn.deaf_rounds += turn.children_are_gone && usage.state != 'R' && usage.state != 'D';
+  bool is_idle = turn.children_are_gone && usage.state != 'R' && usage.state != 'D';
+  turn.deaf_rounds += is_idle;
   bool deaf = turn.deaf_rounds > DEAF_ROUNDS_MAX || usage.own_cpu - turn.cpu_at_abort > DEAF_CPU_MAX;
-  kill(shell_pid, deaf ? SIGKILL : SIGURG);
+  // Where both reach it at once, as on a single core, each interrupt drops its round's request for a report.
+  bool only_asks = is_idle && turn.deaf_rounds % 2 == 1;
+  if (deaf || !only_asks) kill(shell_pid, deaf ? SIGKILL : SIGURG);
   kill(shell_pid, SIGCONT);
   // The interrupt may drop the request for a report along with the command.
   if (shell.out.size == 0) ask_for_report();
@@ -285,6 +288,9 @@ static void advance_abort(Step *step) {
     step->shell_ended = true;
   } else if (turn.shell_is_busy) {
     may_kill = interrupt_shell();
+  } else if (shell_pid && !turn.children_are_gone && shell.out.size == 0) {
+    // Dash reaps a killed job only when it next runs a command.
+    ask_for_report();
   }
   Mark first = set_up ? step_mark(step) : setup_mark(step);
   turn.children_are_gone =
