@@ -11,6 +11,7 @@ import { boundsOn } from '../host/packing.js';
 import type { Machine } from '../host/qemu/machine.js';
 import type { Grant } from '../host/qemu/plan.js';
 import type { MachineSite } from '../host/qemu/qemu-process.js';
+import { FILE_TOO_LARGE } from '../host/qemu/stops.js';
 import { runTool } from '../host/tools.js';
 import { DISK_FILE, type DiskTraits } from '../images/disk-image.js';
 import { packFolder } from '../images/pack.js';
@@ -21,8 +22,6 @@ export const UEFI_FIRMWARE = '/usr/share/ovmf/OVMF.fd';
 
 const CHANGES = 'changes.qcow2';
 const SCRATCH = 'snapshot';
-/** A write that failed may have begun this far below the limit. */
-const LAST_WRITE_BYTES = 4 * MiB;
 
 /** Format and backing file are always given, so nothing in a file can make QEMU open another. */
 function qcow2Node(name: string, backing: string | null, settings: object): string[] {
@@ -79,11 +78,9 @@ export async function fitOwnDisk(
 }
 
 /** A virtual disk has no way to say that it is full, so a machine that writes past `diskMb` is ended. */
-export function overranDisk({ ending, berth, record }: Machine): string | null {
-  if (!ending?.includes('could not read or write')) return null;
-  const sizeBytes = statSync(join(berth.folder, CHANGES), { throwIfNoEntry: false })?.size ?? 0;
+export function overranDisk({ ending, record }: Machine): string | null {
   const { fileBytesMax } = record.plan;
-  if (sizeBytes <= fileBytesMax - LAST_WRITE_BYTES) return null;
+  if (ending !== FILE_TOO_LARGE || fileBytesMax === Number.MAX_SAFE_INTEGER) return null;
   return `it wrote more to its disk than its diskMb of ${fileBytesMax / MiB}`;
 }
 

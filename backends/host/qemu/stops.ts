@@ -9,6 +9,9 @@ import type { Qmp } from './qmp.js';
 export const CONSOLE = 'console';
 const CONSOLE_BYTES = 65_536;
 
+/** The ending of a machine that wrote past the plan's `fileBytesMax`. */
+export const FILE_TOO_LARGE = 'the file of its disk may grow no further';
+
 const RETRY_MS = 500;
 const RETRIES = 4;
 /** The node's disk guard makes room meanwhile. */
@@ -23,8 +26,14 @@ export type StopVerdict = 'running' | 'resumed' | { readonly reason: string; rea
 export class Stops {
   #failures = 0;
   #failedAtMs = -Infinity;
+  #wasTooLarge = false;
 
-  constructor(private readonly qmp: Qmp) {}
+  /** A retry raises the event again, so one that an earlier daemon heard is not missed. */
+  constructor(private readonly qmp: Qmp) {
+    qmp.listen((event, { reason }) => {
+      if (event === 'BLOCK_IO_ERROR') this.#wasTooLarge = reason === 'File too large';
+    });
+  }
 
   async resolve(): Promise<StopVerdict> {
     for (; ; await delay(10)) {
@@ -66,6 +75,7 @@ export class Stops {
     this.#failedAtMs = performance.now();
     if (++this.#failures <= (isFull ? RETRIES_WITHOUT_SPACE : RETRIES)) return delay(RETRY_MS, null);
     if (isFull) return "its node's disk is full";
+    if (this.#wasTooLarge) return FILE_TOO_LARGE;
     return `its node could not read or write its ${failed?.device.slice(0, 80) || 'disk'}`;
   }
 }
