@@ -8,6 +8,7 @@ import { MiB } from '../host/memory-use.js';
 import type { Machine } from '../host/qemu/machine.js';
 import type { Grant } from '../host/qemu/plan.js';
 import type { Batch, ScreenSize } from './input-events.js';
+import { Patience } from './patience.js';
 
 export const PICTURE: Grant & { path: string } = { name: 'screen.png', access: 'write', path: 'screen.png' };
 
@@ -15,7 +16,7 @@ export const PICTURE: Grant & { path: string } = { name: 'screen.png', access: '
 const PICTURE_BYTES_MAX = 64 * MiB;
 const PNG_START = '89504e470d0a1a0a0000000d49484452';
 const RETRY_MS = 20;
-/** How long a system may leave keys unread before it is taken to have no use for the keyboard. */
+/** For how much of its own time a system may leave keys unread before it is taken to have no use for the keyboard. */
 const DEAF_AFTER_MS = 10_000;
 
 export class Devices {
@@ -47,11 +48,11 @@ export class Devices {
 
   /** The keyboard drops what does not fit its queue, so on a busy node keys must wait for the machine. */
   async #untilKeysTaken(): Promise<void> {
-    for (let waitedMs = 0; ; waitedMs += RETRY_MS) {
+    for (let patience: Patience | undefined; ; patience ??= new Patience(this.machine)) {
       // Reading the controller's status changes nothing. Its lowest bit says that a byte is unread.
       const status = await this.#call('human-monitor-command', { 'command-line': 'i /b 0x64' });
       const isUnread = (Number(/= (0x\w+)/.exec(String(status))?.[1]) & 1) === 1;
-      this.#isDeaf = isUnread && (this.#isDeaf || waitedMs >= DEAF_AFTER_MS);
+      this.#isDeaf = isUnread && (this.#isDeaf || (patience?.spentMs() ?? 0) >= DEAF_AFTER_MS);
       if (!isUnread || this.#isDeaf) return;
       await delay(RETRY_MS);
     }

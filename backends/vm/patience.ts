@@ -34,6 +34,7 @@ export class Patience {
     const waitedMs = this.#waiting?.look(this.#devices.some((device) => trafficOf(device).inFlight > 0)) ?? 0;
     const spanMs = performance.now() - this.#lookedAtMs;
     this.#lookedAtMs += spanMs;
+    if (this.machine.standsStill) return this.#spentMs;
     return (this.#spentMs += Math.min(spanMs - waitedMs, LOOK_MS_MAX));
   }
 }

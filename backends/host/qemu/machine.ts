@@ -39,6 +39,7 @@ interface Events {
 export class Machine extends EventEmitter<Events> {
   #qmp: Qmp | null = null;
   #stops: Stops | null = null;
+  #isStopped = false;
   #failedWakes = 0;
   #over: string | null = null;
   /** Saving, waking and dealing with a stop take turns. */
@@ -54,6 +55,11 @@ export class Machine extends EventEmitter<Events> {
 
   get state(): 'running' | 'saved' | 'over' {
     return this.#over !== null ? 'over' : this.#qmp ? 'running' : 'saved';
+  }
+
+  /** It is saved, or its processors are stopped for a snapshot or for a disk's sake. */
+  get standsStill(): boolean {
+    return this.state === 'saved' || this.#isStopped;
   }
 
   /** Why it is over. */
@@ -222,7 +228,11 @@ export class Machine extends EventEmitter<Events> {
           this.berth.site.logger.warn({ err, folder: this.berth.folder }, 'cannot run a machine on');
       });
     };
-    qmp.listen((event) => event === 'STOP' && later(() => this.#goOn()));
+    this.#isStopped = false;
+    qmp.listen((event) => {
+      if (event === 'STOP' || event === 'RESUME') this.#isStopped = event === 'STOP';
+      if (event === 'STOP') later(() => this.#goOn());
+    });
     void qmp.closed.then(() =>
       later(async () => this.#end(`its QEMU ended (${await lastWords(this.berth.folder)})`)),
     );
