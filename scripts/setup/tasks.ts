@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { constants } from 'node:os';
 import { join, resolve } from 'node:path';
 import { messageOf } from '../../actors/protocol/errors.js';
+import { fillMachineCache } from './machine-cache.js';
 import { clusterServerPath } from './nats.js';
 import {
   BENCH_PACKAGES,
@@ -21,13 +22,20 @@ import { runSuite } from './suite/suite.js';
 
 const say = (message: string): void => console.error(message);
 
-async function setUp(root: string, store: string, extra: Packages, python?: PythonTier): Promise<void> {
+interface Extras {
+  readonly packages?: Packages;
+  readonly python?: PythonTier;
+  /** Follows the base image, while SQLite may still be compiling. */
+  readonly more?: () => Promise<void>;
+}
+
+async function setUp(root: string, store: string, { packages, python, more }: Extras = {}): Promise<void> {
   const compile = !(await sqliteWorks(root));
-  await ensurePackages({ ...NODE_PACKAGES, ...(compile && SQLITE_PACKAGES), ...extra }, say);
+  await ensurePackages({ ...NODE_PACKAGES, ...(compile && SQLITE_PACKAGES), ...packages }, say);
   // All are left to finish, so that a failure of one leaves no build running behind our back.
   const builds = await Promise.allSettled([
     compile && buildSqlite(root, say),
-    prepare({ store, onProgress: say }),
+    prepare({ store, onProgress: say }).then(more),
     python && ensurePython(root, python, say),
   ]);
   for (const build of builds) if (build.status === 'rejected') throw build.reason;
@@ -49,20 +57,26 @@ export async function runTask(root: string, task: string, args: readonly string[
   switch (task) {
     case 'test': {
       const jobs = planSuite(root, args, process.env.INIT_CWD ?? root);
-      await setUp(root, store, TEST_PACKAGES, pythonTierOf(jobs));
+      // The tests are to go the same way whether or not this machine has KVM.
+      process.env.ROLLBOX_ACCELERATOR ||= 'emulation';
+      const more = (): Promise<void> =>
+        fillMachineCache(store, say).catch((error: unknown) => {
+          say(`The tests of virtual machines will try their set-up again. ${messageOf(error)}`);
+        });
+      await setUp(root, store, { packages: TEST_PACKAGES, python: pythonTierOf(jobs), more });
       await clusterServerPath(store, say).catch((error: unknown) => {
         say(`The tests that need a NATS cluster will fail. ${messageOf(error)}`);
       });
       return runSuite(root, jobs);
     }
     case 'start':
-      await setUp(root, store, {});
+      await setUp(root, store);
       return runProgram(join(root, 'dist/scripts/demo/main.js'), args);
     case 'bench':
-      await setUp(root, store, BENCH_PACKAGES, 'bench');
+      await setUp(root, store, { packages: BENCH_PACKAGES, python: 'bench' });
       return runProgram(join(root, 'dist/scripts/bench/main.js'), args);
     case 'setup':
-      await setUp(root, store, {});
+      await setUp(root, store);
       say('Ready.');
       return 0;
     default:

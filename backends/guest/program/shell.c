@@ -16,9 +16,10 @@
 #include <unistd.h>
 
 #include "launch.h"
+#include "paging.h"
 
 // A shell that is told to drop its command is killed if it sleeps through this many rounds, or burns this
-// much CPU. Neither is time on the clock, so a busy node does not cost a shell its state.
+// much CPU itself. Neither is time on the clock, so a busy node does not cost a shell its state.
 #define DEAF_ROUNDS_MAX 100
 #define DEAF_CPU_MAX SECOND
 
@@ -55,7 +56,7 @@ static struct {
   int holder_report;
   bool children_are_gone;
   unsigned deaf_rounds;
-  Micros cpu_at_abort;
+  Micros cpu_at_abort, cpu_last_round;
 } turn = {.holder_report = -1};
 
 // Only a report that begins with this counts. Asking twice is harmless.
@@ -261,10 +262,18 @@ static bool interrupt_shell(void) {
   Usage usage;
   if (!usage_of(shell_pid, &usage)) return true;
   bool was_told = turn.cpu_at_abort >= 0;
-  if (!was_told) turn.cpu_at_abort = usage.cpu;
-  turn.deaf_rounds += turn.children_are_gone && usage.state != 'R' && usage.state != 'D';
-  bool deaf = turn.deaf_rounds > DEAF_ROUNDS_MAX || usage.cpu - turn.cpu_at_abort > DEAF_CPU_MAX;
-  kill(shell_pid, deaf ? SIGKILL : SIGURG);
+  if (!was_told) turn.cpu_at_abort = usage.own_cpu;
+  // The shell may not have run at all, and another interrupt would only set it back.
+  bool is_held_up = was_told && usage.state == 'R' && machine_is_stalled();
+  if (is_held_up) turn.cpu_at_abort += usage.own_cpu - turn.cpu_last_round;
+  turn.cpu_last_round = usage.own_cpu;
+  if (is_held_up) return false;
+  bool is_idle = turn.children_are_gone && usage.state != 'R' && usage.state != 'D';
+  turn.deaf_rounds += is_idle;
+  bool deaf = turn.deaf_rounds > DEAF_ROUNDS_MAX || usage.own_cpu - turn.cpu_at_abort > DEAF_CPU_MAX;
+  // Where both reach it at once, as on a single core, each interrupt drops its round's request for a report.
+  bool only_asks = is_idle && turn.deaf_rounds % 2 == 1;
+  if (deaf || !only_asks) kill(shell_pid, deaf ? SIGKILL : SIGURG);
   kill(shell_pid, SIGCONT);
   // The interrupt may drop the request for a report along with the command.
   if (shell.out.size == 0) ask_for_report();
@@ -279,6 +288,9 @@ static void advance_abort(Step *step) {
     step->shell_ended = true;
   } else if (turn.shell_is_busy) {
     may_kill = interrupt_shell();
+  } else if (shell_pid && !turn.children_are_gone && shell.out.size == 0) {
+    // Dash reaps a killed job only when it next runs a command.
+    ask_for_report();
   }
   Mark first = set_up ? step_mark(step) : setup_mark(step);
   turn.children_are_gone =

@@ -38,6 +38,8 @@ static const char *const LINKS[][2] = {{"dev/fd", "/proc/self/fd"},       {"dev/
 // These block a reader for ever, or have it walk all of the machine's memory.
 static const char *const MASKED[] = {"proc/kcore",      "proc/kmsg",       "proc/kpagecgroup",
                                      "proc/kpagecount", "proc/kpageflags", NULL};
+// Through these, root could turn off the devices that carry the guest's answers and the layers.
+static const char *const READ_ONLY[] = {"proc/sys", "proc/bus", "proc/irq", "proc/acpi", "proc/scsi", NULL};
 
 static void make_read_only(const char *path) {
   must(mount(NULL, path, NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID, NULL), path);
@@ -68,7 +70,9 @@ static void enter_stage(void) {
   make_folder("root");
   mount_dev();
   mount_new("proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL);
-  view("proc/sys", "proc/sys");
+  for (const char *const *path = READ_ONLY; *path; path++) {
+    if (access(*path, F_OK) == 0) view(*path, *path);
+  }
   for (const char *const *path = MASKED; *path; path++) {
     if (access(*path, F_OK) == 0) view("dev/null", *path);
   }
@@ -129,7 +133,6 @@ static char *opened(const char *path, int flags) {
   return number;
 }
 
-// With no --user-cpu-fd, all the time in which the workload has work is excused while the shortage lasts.
 static _Noreturn void become_guest(void) {
   char *words[] = {"/dev/init",
                    "--channel-fd",
@@ -140,8 +143,8 @@ static _Noreturn void become_guest(void) {
                    opened(WORKLOAD "/memory.events", O_RDONLY),
                    "--cpu-fd",
                    opened(WORKLOAD "/cpu.stat", O_RDONLY),
-                   "--shortage-fd",
-                   opened(SHORTAGE, O_RDONLY),
+                   "--stall-fd",
+                   opened(STALL, O_RDONLY),
                    NULL};
   enter_stage();
   drop_privileges();
@@ -151,7 +154,7 @@ static _Noreturn void become_guest(void) {
 
 int start_guest(void) {
   make_folder(WORKLOAD);
-  write_file(SHORTAGE, "0\n");
+  write_file(STALL, "0\n");
   // The kernel lets a limit be changed later only if there is one.
   mount_new("tmpfs", "/shm", MS_NOSUID | MS_NODEV, "mode=1777,size=1m,nr_inodes=256");
   int begun[2];
