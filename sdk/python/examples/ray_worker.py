@@ -21,13 +21,17 @@ ACTORS_MAX = 4
 class RolloutActor:
     def __init__(self, model: dict[str, Any]) -> None:
         self.policy = Policy(**model)
-        self.connecting = asyncio.ensure_future(rollbox.connect())
+        self.connecting: asyncio.Future[rollbox.Client] | None = None
+
+    async def client(self) -> rollbox.Client:
+        self.connecting = self.connecting or asyncio.ensure_future(rollbox.connect())
+        return await self.connecting
 
     async def run_group(self, job: Job, task: Task) -> list[Rollout]:
-        return await run_group(await self.connecting, self.policy, job, task)
+        return await run_group(await self.client(), self.policy, job, task)
 
     async def close(self) -> None:
-        await (await self.connecting).close()
+        await (await self.client()).close()
 
 
 async def run_groups(job: Job, tasks: list[Task], model: dict[str, Any]) -> list[list[Rollout]]:

@@ -10,11 +10,13 @@ from pathlib import Path
 
 import pytest
 from model_server import ModelServer
-from real_node import PACKAGE, until
+from real_node import CHECKOUT, PACKAGE, until
 
 EXAMPLES = PACKAGE / "examples"
 TASK = json.loads((EXAMPLES / "tasks.jsonl").read_text().splitlines()[0])
 FIX = "sed -i 's/(len(values) + 1)/len(values)/' /repo/mean.py"
+#: Where nothing else caches bytecode, compiling would be most of each worker's time.
+BYTECODE = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(CHECKOUT / ".cache/bytecode")}
 
 
 @pytest.fixture
@@ -37,7 +39,7 @@ def arguments(model, tmp_path):
 @pytest.fixture
 def launch(node, name, arguments):
     return lambda *args, **changes: node.launch(
-        sys.executable, EXAMPLES / "worker.py", name, *arguments(*args, **changes)
+        sys.executable, EXAMPLES / "worker.py", name, *arguments(*args, **changes), env=BYTECODE
     )
 
 
@@ -151,7 +153,10 @@ def test_the_slurm_script_pauses_the_job_before_it_requeues(model, arguments, no
     model.hold(0)
     model.start()
     script = node.launch(
-        "bash", EXAMPLES / "requeue.sbatch", *arguments(1, 1), env={"PATH": path, "SLURM_JOB_ID": "7"}
+        "bash",
+        EXAMPLES / "requeue.sbatch",
+        *arguments(1, 1),
+        env={**BYTECODE, "PATH": path, "SLURM_JOB_ID": "7"},
     )
     model.until_holding(1, script)
     script.send_signal(signal.SIGUSR1)

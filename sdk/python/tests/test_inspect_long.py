@@ -109,7 +109,7 @@ def test_an_evaluation_is_scored_and_leaves_no_sandbox(sync_client):
 def test_a_platform_fault_is_the_samples_error_and_no_score(node, before):
     solvers = [lose_the_sandbox(), generate()]
     sample = evaluate(*(solvers if before == "the tool" else reversed(solvers)))
-    assert "PlatformError" in sample.error.message
+    assert "PlatformError" in sample.error.traceback
     assert not sample.scores
     assert sum(message.role == "assistant" for message in sample.messages) == (
         1 if before == "the tool" else 2

@@ -87,8 +87,9 @@ def test_an_environment_that_is_dropped_stops_its_sandbox(sync_client, name):
     assert sync_client.history(name).sandbox.status == "stopped"
 
 
-def test_a_wrong_setting_is_refused_at_the_start(node):
+def test_a_wrong_setting_is_refused_at_the_start(sync_client, name):
     with pytest.raises(ValueError, match="run_args"):
         environment(run_args=["--rm"])
     with pytest.raises(rollbox.RollboxError, match="/nowhere"):
-        environment(cwd="/nowhere")
+        environment(name=name, cwd="/nowhere")
+    assert sync_client.history(name).sandbox.status == "stopped"

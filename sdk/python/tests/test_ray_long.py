@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 from model_server import ModelServer
-from real_node import PACKAGE, RealNode, until
+from real_node import CHECKOUT, PACKAGE, RealNode, until
 
 CLONE_NEWNET = 0x40000000
 
@@ -59,6 +59,9 @@ class RayRuns:
     def launch(self):
         env = {
             "HOME": self.folder,
+            # Each of Ray's processes would otherwise compile all of it.
+            "PYTHONDONTWRITEBYTECODE": "",
+            "PYTHONPYCACHEPREFIX": str(CHECKOUT / ".cache/bytecode"),
             "RAY_TMPDIR": self.folder,
             "RAY_ADDRESS": "local",
             "RAY_USAGE_STATS_ENABLED": "0",

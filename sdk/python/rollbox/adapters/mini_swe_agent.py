@@ -1,5 +1,6 @@
 """An environment for mini-swe-agent: `environment_class: rollbox.adapters.mini_swe_agent.RollboxEnvironment`."""
 
+import asyncio
 import os
 import threading
 import weakref
@@ -9,6 +10,7 @@ from minisweagent.exceptions import Submitted
 
 from .. import sync
 from ..errors import WorkloadError
+from ..sync._bridge import run
 from ._options import SandboxOptions, return_code
 
 _SUBMIT_MARKER = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
@@ -16,6 +18,8 @@ _SUBMIT_MARKER = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 _ARGUMENT_BYTES = 128 * 1024
 #: Shorter values cannot be masked.
 _SECRET_BYTES_MIN = 4
+#: A node that is away must not hold up the process's exit. The sandbox then expires by itself.
+_STOP_TIMEOUT_S = 60
 _UNAME_FLAGS = {"system": "-s", "node": "-n", "release": "-r", "version": "-v", "machine": "-m"}
 
 
@@ -38,7 +42,7 @@ def _release(client: sync.Client, sandbox: sync.Sandbox, owner_pid: int) -> None
         threading.Thread(target=_release, args=(client, sandbox, owner_pid)).start()
     elif os.getpid() == owner_pid:
         with client:
-            sandbox.stop()
+            run(lambda: asyncio.wait_for(sandbox._inner.stop(), _STOP_TIMEOUT_S))
 
 
 def _failed(reason: str, output: str = "") -> dict[str, Any]:
@@ -64,7 +68,11 @@ class RollboxEnvironment:
         self._release = weakref.finalize(self, _release, self.client, self.sandbox, os.getpid())
         # In `cwd`, so that a wrong one is an error here, and not the answer to every command.
         script = "; ".join(f"uname {flag}" for flag in _UNAME_FLAGS.values())
-        uname = self.sandbox.exec(script, cwd=config.cwd or None, user=config.user)
+        try:
+            uname = self.sandbox.exec(script, cwd=config.cwd or None, user=config.user)
+        except WorkloadError:
+            self.cleanup()
+            raise
         self._uname = dict(zip(_UNAME_FLAGS, uname.stdout.splitlines(), strict=False))
 
     def execute(
