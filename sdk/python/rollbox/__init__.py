@@ -1,41 +1,77 @@
 """Sandboxes for agentic reinforcement learning: `await rollbox.connect()`, or `rollbox.sync.connect()`."""
 
 from . import sync
+from ._branch import Branch
+from ._branch_origin import HistorySource
 from ._client import Client
 from ._connect import connect
 from ._files import Files
+from ._images import Images
 from ._process import Process, Stdin, Terminal
 from ._sandbox import Sandbox
+from ._screen import Keyboard, Mouse, Serial
+from .calls import BatchResult, CallInput, CallResult, Language
 from .errors import CallerError, PlatformError, RollboxError, WorkloadError
+from .images import CollectionReport, FileChange, ImageChanges, ImageInfo, Prefetched, RegistryCredentials
 from .nodes import ClusterStatus, NodeUsage
+from .rollouts import IndexProgress, JobSummary, Page, RolloutSummary, StepMatch
 from .types import (
     CommandResult,
     FileEntry,
     History,
+    HistoryCall,
     HistoryStep,
+    InputResult,
     OutputChunk,
     SandboxInfo,
+    SerialOutput,
+    StepDifference,
     Trajectory,
     Transferred,
 )
 
 __all__ = [
+    "BatchResult",
+    "Branch",
+    "CallInput",
+    "CallResult",
     "CallerError",
     "Client",
     "ClusterStatus",
+    "CollectionReport",
     "CommandResult",
+    "FileChange",
     "FileEntry",
     "Files",
     "History",
+    "HistoryCall",
+    "HistorySource",
     "HistoryStep",
+    "ImageChanges",
+    "ImageInfo",
+    "Images",
+    "IndexProgress",
+    "InputResult",
+    "JobSummary",
+    "Keyboard",
+    "Language",
+    "Mouse",
     "NodeUsage",
     "OutputChunk",
+    "Page",
     "PlatformError",
+    "Prefetched",
     "Process",
+    "RegistryCredentials",
     "RollboxError",
+    "RolloutSummary",
     "Sandbox",
     "SandboxInfo",
+    "Serial",
+    "SerialOutput",
     "Stdin",
+    "StepDifference",
+    "StepMatch",
     "Terminal",
     "Trajectory",
     "Transferred",

@@ -3,10 +3,16 @@
 import builtins
 import math
 from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import NoReturn
+from typing import Literal, NoReturn
 
+from ._archive import Archive, IndexListener
+from ._branch import BeforeStep, Branch, branch
+from ._branch_origin import HistorySource
+from ._call_methods import CallMethods
+from ._calls import Calls
 from ._channel import Channel
 from ._history import read_history, read_trajectory
+from ._images import Images
 from ._link import Link, Route, now_ms, random_id
 from ._opener import Opener, ask_until_settled
 from ._output import read_output
@@ -15,8 +21,9 @@ from ._poll import Poll
 from ._sandbox import Sandbox
 from ._values import plain
 from ._wire import ANY_NODE, Wire, check_id, fields, from_wire
-from .errors import failure
+from .errors import Blame, failure
 from .nodes import ClusterStatus, NodeUsage
+from .rollouts import JobSummary, Page, RolloutSummary, StepMatch, StepOutcome
 from .types import (
     Backend,
     FaultKind,
@@ -37,10 +44,16 @@ def _selection(call: str, name: str | None, labels: Labels | None) -> Wire:
     return fields(call, name=name, labels=labels)
 
 
-class Client:
-    def __init__(self, link: Link) -> None:
+class Client(CallMethods):
+    def __init__(self, link: Link, languages: Mapping[str, Wire] | None = None) -> None:
         self._link = link
         self._opener = Opener(link)
+        self._archive = Archive(link)
+        self._calls = Calls(link, languages or {})
+
+    @property
+    def images(self) -> Images:
+        return Images(self._link, self)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
@@ -90,6 +103,43 @@ class Client:
         )
         return Sandbox(self._link, await self._opener.open(request), name is not None, request.get("secrets"))
 
+    async def branch(
+        self,
+        original: str,
+        *,
+        at: int | None = None,
+        attempt: int | None = None,
+        name: str | None = None,
+        if_exists: IfExists | None = None,
+        labels: Labels | None = None,
+        copy_labels: bool | None = None,
+        secrets: Mapping[str, str] | None = None,
+        if_different: Literal["fail", "continue"] | None = None,
+        exact: bool | None = None,
+        gap_max_ms: float | None = None,
+        idle_timeout_ms: float | None = None,
+        lifetime_ms: float | None = None,
+        source: HistorySource | None = None,
+        before_step: BeforeStep | None = None,
+    ) -> Branch:
+        """A new rollout that begins with recorded steps of `original`, run again. The original is only read."""
+        settings = fields(
+            "branch",
+            at=at,
+            attempt=attempt,
+            name=name,
+            if_exists=if_exists,
+            labels=labels,
+            copy_labels=copy_labels,
+            secrets=secrets,
+            if_different=if_different,
+            exact=exact,
+            gap_max_ms=gap_max_ms,
+            idle_timeout_ms=idle_timeout_ms,
+            lifetime_ms=lifetime_ms,
+        )
+        return await branch(self._link, source or self, original, settings, before_step)
+
     async def attach(self, name: str) -> Sandbox:
         """A handle on a sandbox as it is now: no fast-forward, and no fencing."""
         found = await self._link.ask("find", fields("attach", name=name))
@@ -132,6 +182,71 @@ class Client:
             if page.get("next") is None:
                 return sandboxes
             request["after"] = page["next"]
+
+    async def rollouts(
+        self,
+        *,
+        labels: Labels | None = None,
+        statuses: Sequence[SandboxStatus] | None = None,
+        blame: Blame | None = None,
+        name: str | None = None,
+        parent_id: str | None = None,
+        order: Literal["oldest", "newest"] | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+        on_progress: IndexListener | None = None,
+    ) -> Page[RolloutSummary]:
+        """A page of summaries, of the latest attempt of each name. `name` is a part of one."""
+        query = fields(
+            "rollouts",
+            labels=labels,
+            statuses=statuses,
+            blame=blame,
+            name=name,
+            parent_id=parent_id,
+            order=order,
+            after=after,
+            limit=limit,
+        )
+        return await self._archive.page("rollouts", RolloutSummary, query, on_progress)
+
+    async def jobs(
+        self,
+        *,
+        by: str | None = None,
+        labels: Labels | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+        on_progress: IndexListener | None = None,
+    ) -> Page[JobSummary]:
+        """A page of rollouts grouped by the label `by`, the newest group first."""
+        query = fields("jobs", by=by, labels=labels, after=after, limit=limit)
+        return await self._archive.page("jobs", JobSummary, query, on_progress)
+
+    async def search(
+        self,
+        text: str | None = None,
+        *,
+        in_: Literal["input", "output"] | None = None,
+        labels: Labels | None = None,
+        outcome: StepOutcome | None = None,
+        blame: Blame | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+        on_progress: IndexListener | None = None,
+    ) -> Page[StepMatch]:
+        """A page of the steps that match, of all attempts, the newest rollout first."""
+        query = fields(
+            "search",
+            text=text,
+            in_=in_,
+            labels=labels,
+            outcome=outcome,
+            blame=blame,
+            after=after,
+            limit=limit,
+        )
+        return await self._archive.page("search", StepMatch, query, on_progress)
 
     async def stop(self, name: str | None = None, *, labels: Labels | None = None) -> int:
         """Stops a sandbox, whichever worker holds it, or every live one with the labels. A name counts as 1."""

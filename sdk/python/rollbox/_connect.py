@@ -2,14 +2,17 @@
 
 import os
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
+from ._calls import definitions_of
 from ._client import Client
 from ._link import NoReply
 from ._settings import Address, settings_for
 from ._transport import NatsTransport, open_link, share
 from ._values import encode, plain
 from ._wire import ANY_NODE, check_id
+from .calls import Language
 from .errors import failure
 
 _PROBE_TIMEOUT_MS = 25_000
@@ -43,6 +46,7 @@ async def connect(
     project: str = "default",
     retry_for_ms: float = 600_000,
     caller: str | None = None,
+    languages: Mapping[str, Language | Mapping[str, Any]] | None = None,
     on_progress: Callable[[str], object] | None = None,
 ) -> Client:
     """Connects to `url`; else to ROLLBOX_URL with ROLLBOX_TOKEN; else to the node in ROLLBOX_HOME.
@@ -56,6 +60,7 @@ async def connect(
         raise failure("invalid", "Invalid caller: must be text of at most 256 characters.")
     if on_progress is not None and not callable(on_progress):
         raise failure("invalid", "Invalid on_progress: expected a function.")
+    definitions = definitions_of(languages)
     settings = settings_for(url, token, user, password, creds_file, tls)
     address = Address(settings.url, url is None, project, retry_for_ms)
     link, transport = open_link(address, lambda: settings, caller, on_progress)
@@ -65,4 +70,4 @@ async def connect(
         await link.close()
         raise
     share(link)
-    return Client(link)
+    return Client(link, definitions)

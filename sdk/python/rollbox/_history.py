@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from ._calls import read_calls
 from ._channel import Channel
 from ._link import Link
 from ._payloads import payload_size
 from ._results import command_result
+from ._screen import serial_output
 from ._values import decode_value, with_integers
 from ._wire import Wire, from_wire
 from .errors import error_from
@@ -19,6 +21,8 @@ async def _value(channel: Channel, action: Wire, result: Wire) -> Any:
     if result.get("kind") != "data":
         return result.get("image") or result.get("children")
     data = result["data"]
+    if action["kind"] == "serial":
+        return serial_output(await channel.fetch(data))
     if action["kind"] in ("read", "screenshot"):
         return await channel.fetch(data) if payload_size(data) <= _FILE_BYTES_SHOWN else data
     value = decode_value(await channel.fetch(data))
@@ -80,4 +84,5 @@ async def read_history(link: Link, request: Wire) -> History:
         for event in events
         if event["type"] == "step-accepted"
     ]
-    return History(sandbox, steps, events)
+    calls = await read_calls(link, sandbox) if trajectory.has_calls else []
+    return History(sandbox, steps, calls, events)

@@ -38,6 +38,24 @@ async def until_open(
             request["seen"] = reply["seen"]
 
 
+async def open_unnamed(link: Link, request: Wire) -> Wire:
+    """Nobody will learn the name of one that is abandoned, so it is seen through and stopped."""
+    request = {**request, "name": f"sandbox-{random_id()}", "token": random_id()}
+    opening = in_background(until_open(link, request))
+
+    async def stop() -> None:
+        sandbox = (await opening)["sandbox"]
+        attempt = {"name": sandbox["name"], "id": sandbox["id"], "token": request["token"]}
+        await link.ask("stop", {**attempt, "caller": link.caller})
+
+    try:
+        return await asyncio.shield(opening)
+    except asyncio.CancelledError:
+        # If that fails too, the idle time-out ends it.
+        in_background(stop())
+        raise
+
+
 class Opener:
     def __init__(self, link: Link) -> None:
         self._link = link
@@ -47,9 +65,7 @@ class Opener:
     async def open(self, request: Wire) -> Wire:
         name = request.get("name")
         if name is None:
-            return await self._open_unnamed(
-                {**request, "name": f"sandbox-{random_id()}", "token": random_id()}
-            )
+            return await open_unnamed(self._link, request)
 
         def digest() -> str:
             """A node takes a known token for a repeat, so another request, or process, needs a new one."""
@@ -64,22 +80,6 @@ class Opener:
                 if len(self._unfinished) >= _UNFINISHED_MAX:
                     del self._unfinished[next(iter(self._unfinished))]
                 self._unfinished[str(name)] = token, digest()
-            raise
-
-    async def _open_unnamed(self, request: Wire) -> Wire:
-        """Nobody will learn the name of one that is abandoned, so it is seen through and stopped."""
-        opening = in_background(until_open(self._link, request))
-
-        async def stop() -> None:
-            sandbox = (await opening)["sandbox"]
-            attempt = {"name": sandbox["name"], "id": sandbox["id"], "token": request["token"]}
-            await self._link.ask("stop", {**attempt, "caller": self._link.caller})
-
-        try:
-            return await asyncio.shield(opening)
-        except asyncio.CancelledError:
-            # If that fails too, the idle time-out ends it.
-            in_background(stop())
             raise
 
 

@@ -16,7 +16,8 @@ from ._link import Link, random_id
 from ._opener import ask_until_settled, until_open
 from ._process import Process, Terminal
 from ._remember import remember
-from ._results import result_of
+from ._results import data_of, result_of
+from ._screen import Keyboard, Mouse, Serial
 from ._started import Pending
 from ._steps import Steps
 from ._wire import Wire, fields, from_wire
@@ -62,6 +63,24 @@ class Sandbox:
     @property
     def files(self) -> Files:
         return Files(self._steps)
+
+    @property
+    def keyboard(self) -> Keyboard:
+        """Only a full VM has a keyboard, a mouse, a serial port and a screen."""
+        return Keyboard(self._steps)
+
+    @property
+    def mouse(self) -> Mouse:
+        return Mouse(self._steps)
+
+    @property
+    def serial(self) -> Serial:
+        return Serial(self._steps)
+
+    def screenshot(self, *, key: str | None = None) -> Pending[bytes]:
+        """A full VM's screen, as a PNG."""
+        steps = self._steps
+        return steps.complete(Draft({"kind": "screenshot"}), key, lambda end: steps.fetch(data_of(end)))
 
     def exec(
         self,

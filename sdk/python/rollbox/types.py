@@ -46,6 +46,38 @@ class CommandResult:
 
 
 @dataclass(frozen=True, slots=True)
+class InputResult(CommandResult):
+    """`ok` also needs that stdout was what was `expected`."""
+
+    #: Each of `return_files`. None for one that is absent, or no regular file.
+    files: dict[str, bytes | None] = field(repr=False)
+    #: None without `expected`.
+    matched: bool | None
+
+
+@dataclass(frozen=True, slots=True)
+class SerialOutput:
+    text: str
+    data: bytes = field(repr=False)
+    #: Past the one asked for only if the log has dropped the bytes between.
+    offset: int
+    next_offset: int
+    #: The output ends with `until`. False if the time ran out first.
+    found: bool
+
+
+@dataclass(frozen=True, slots=True)
+class StepDifference:
+    #: The step's number in the original.
+    step: int
+    #: Its number in the branch, which is the same unless other steps came between.
+    branch_step: int
+    field: Literal["outcome", "stdout", "stderr", "data"]
+    recorded: str
+    now: str
+
+
+@dataclass(frozen=True, slots=True)
 class OutputChunk:
     stream: Literal["stdout", "stderr"]
     #: Where `data` begins in its stream. To go on later, ask for `offset + len(data)`.
@@ -125,7 +157,22 @@ class Trajectory:
 
 
 @dataclass(frozen=True, slots=True)
+class HistoryCall:
+    """A keyed call whose `parent` is the sandbox."""
+
+    key: str
+    caller: str
+    at_ms: float
+    #: As it is recorded, with the wire's keys.
+    program: dict[str, Any]
+    ok: bool
+    compile: CommandResult | None
+    results: list[InputResult]
+
+
+@dataclass(frozen=True, slots=True)
 class History:
     sandbox: SandboxInfo
     steps: list[HistoryStep]
+    calls: list[HistoryCall]
     events: list[dict[str, Any]]

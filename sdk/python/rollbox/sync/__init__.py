@@ -1,13 +1,27 @@
 """The blocking API, for any number of threads. Each call has the signature and the logic of its async twin."""
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypeVar
 
-from .. import _client, _connect, _files, _process, _sandbox
-from ..types import SandboxStatus
+from .. import _branch, _client, _connect, _files, _images, _process, _sandbox, _screen
+from .._branch_origin import HistorySource
+from ..types import IfExists, Labels, SandboxStatus, StepDifference
 from ._bridge import Blocking, blocking, blocking_as, connecting, iterating, run
 
-__all__ = ["Client", "Files", "Process", "Sandbox", "Stdin", "Terminal", "connect"]
+__all__ = [
+    "Branch",
+    "Client",
+    "Files",
+    "Images",
+    "Keyboard",
+    "Mouse",
+    "Process",
+    "Sandbox",
+    "Serial",
+    "Stdin",
+    "Terminal",
+    "connect",
+]
 
 T = TypeVar("T")
 
@@ -46,6 +60,35 @@ class Terminal(Process):
     resize = blocking(_process.Terminal.resize)
 
 
+class Keyboard(Blocking[_screen.Keyboard]):
+    type = blocking(_screen.Keyboard.type)
+    press = blocking(_screen.Keyboard.press)
+
+
+class Mouse(Blocking[_screen.Mouse]):
+    move = blocking(_screen.Mouse.move)
+    click = blocking(_screen.Mouse.click)
+    double_click = blocking(_screen.Mouse.double_click)
+    drag = blocking(_screen.Mouse.drag)
+    scroll = blocking(_screen.Mouse.scroll)
+
+
+class Serial(Blocking[_screen.Serial]):
+    write = blocking(_screen.Serial.write)
+    read = blocking(_screen.Serial.read)
+
+
+class Images(Blocking[_images.Images]):
+    find = blocking(_images.Images.find)
+    list = blocking(_images.Images.list)
+    remove = blocking(_images.Images.remove)
+    define = blocking(_images.Images.define)
+    changes = blocking(_images.Images.changes)
+    import_ = blocking(_images.Images.import_)
+    prefetch = blocking(_images.Images.prefetch)
+    gc = blocking(_images.Images.gc)
+
+
 def _sandboxes(children: list[_sandbox.Sandbox]) -> "list[Sandbox]":
     return [Sandbox(child) for child in children]
 
@@ -55,6 +98,7 @@ class Sandbox(Blocking[_sandbox.Sandbox]):
     shell = blocking(_sandbox.Sandbox.shell)
     spawn = blocking_as(_sandbox.Sandbox.spawn, Process)
     terminal = blocking_as(_sandbox.Sandbox.terminal, Terminal)
+    screenshot = blocking(_sandbox.Sandbox.screenshot)
     kill_processes = blocking(_sandbox.Sandbox.kill_processes)
     snapshot = blocking(_sandbox.Sandbox.snapshot)
     fork = blocking_as(_sandbox.Sandbox.fork, _sandboxes)
@@ -90,6 +134,18 @@ class Sandbox(Blocking[_sandbox.Sandbox]):
     def files(self) -> Files:
         return Files(self._inner.files)
 
+    @property
+    def keyboard(self) -> Keyboard:
+        return Keyboard(self._inner.keyboard)
+
+    @property
+    def mouse(self) -> Mouse:
+        return Mouse(self._inner.mouse)
+
+    @property
+    def serial(self) -> Serial:
+        return Serial(self._inner.serial)
+
     def remember(self, key: str, make: Callable[[], T], *, inputs: object = None) -> T:
         """Calls `make` in this thread and records its value, or gives the value recorded under `key`."""
         return run(lambda: self._inner.remember(key, make, inputs=inputs))
@@ -105,9 +161,30 @@ class Sandbox(Blocking[_sandbox.Sandbox]):
         run(lambda: self._inner.__aexit__(kind))
 
 
+class Branch(Sandbox):
+    _inner: _branch.Branch
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        return self._inner.origin
+
+    @property
+    def differences(self) -> list[StepDifference]:
+        return self._inner.differences
+
+    @property
+    def notes(self) -> list[str]:
+        return self._inner.notes
+
+
 class Client(Blocking[_client.Client]):
     sandbox = blocking_as(_client.Client.sandbox, Sandbox)
     attach = blocking_as(_client.Client.attach, Sandbox)
+    call = blocking(_client.Client.call)
+    call_batch = blocking(_client.Client.call_batch)
+    rollouts = blocking(_client.Client.rollouts)
+    jobs = blocking(_client.Client.jobs)
+    search = blocking(_client.Client.search)
     annotate = blocking(_client.Client.annotate)
     history = blocking(_client.Client.history)
     trajectory = blocking(_client.Client.trajectory)
@@ -123,6 +200,56 @@ class Client(Blocking[_client.Client]):
     drain = blocking(_client.Client.drain)
     fault = blocking(_client.Client.fault)
     close = blocking(_client.Client.close)
+
+    @property
+    def images(self) -> Images:
+        return Images(self._inner.images)
+
+    def branch(
+        self,
+        original: str,
+        *,
+        at: int | None = None,
+        attempt: int | None = None,
+        name: str | None = None,
+        if_exists: IfExists | None = None,
+        labels: Labels | None = None,
+        copy_labels: bool | None = None,
+        secrets: Mapping[str, str] | None = None,
+        if_different: Literal["fail", "continue"] | None = None,
+        exact: bool | None = None,
+        gap_max_ms: float | None = None,
+        idle_timeout_ms: float | None = None,
+        lifetime_ms: float | None = None,
+        source: "Client | HistorySource | None" = None,
+        before_step: Callable[[int, Sandbox], object] | None = None,
+    ) -> Branch:
+        """A new rollout that begins with recorded steps of `original`, run again. The original is only read."""
+        history = source._inner if isinstance(source, Client) else source
+        announce = (
+            (lambda step, box: before_step(step, Sandbox(box))) if callable(before_step) else before_step
+        )
+        return Branch(
+            run(
+                lambda: self._inner.branch(
+                    original,
+                    at=at,
+                    attempt=attempt,
+                    name=name,
+                    if_exists=if_exists,
+                    labels=labels,
+                    copy_labels=copy_labels,
+                    secrets=secrets,
+                    if_different=if_different,
+                    exact=exact,
+                    gap_max_ms=gap_max_ms,
+                    idle_timeout_ms=idle_timeout_ms,
+                    lifetime_ms=lifetime_ms,
+                    source=history,
+                    before_step=announce,
+                )
+            )
+        )
 
     def __enter__(self) -> "Client":
         return self
