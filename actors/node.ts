@@ -54,6 +54,7 @@ function contextFor(
   return {
     ...{ bus, journal, blobs, catalog, archive, backends, images, host, random, logger, clock },
     cells: ports.cells ?? null,
+    recipes: ports.recipes ?? null,
     reached: (path) => ports.reached(path),
     fatal: (error) => ports.fatal(error),
     stop: clock.stop,

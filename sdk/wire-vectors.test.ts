@@ -40,7 +40,8 @@ t.test('the actions of steps', async (t) => {
   const client = createClient({ transport: { request }, clock: systemClock, random: systemRandom });
   const box = await client.sandbox();
   const process = box.process(7);
-  const owners = { '': box, files: box.files, process, 'process.stdin': process.stdin };
+  const { files, keyboard, mouse, serial } = box;
+  const owners = { '': box, files, keyboard, mouse, serial, process, 'process.stdin': process.stdin };
   for (const { call, args, options, action } of vectors.steps) {
     const path = call.split('.');
     const method = path.pop();

@@ -158,6 +158,23 @@ export const REQUESTS = {
   'image-restore': z.strictObject({ image: imageContent }),
   /** `after` is the `next` of the page before, which had the same `requestId`. */
   'image-changes': z.strictObject({ from: name, to: name, after: count.nullish(), ...job }),
+  /** Reads a build's source. Steps need the settings of its `base`. Later pieces have the same `requestId`. */
+  'image-recipe': z
+    .strictObject({
+      dockerfile: z
+        .strictObject({
+          text: field.systemText(LIMITS.requestBytes),
+          file: field.path,
+          args: field.env.nullish(),
+        })
+        .nullish(),
+      steps: z.array(z.looseObject({})).nullish(),
+      from: name.nullish(),
+      base: imageContent.omit({ layers: true }).nullish(),
+      offset: count.nullish(),
+      ...job,
+    })
+    .refine(({ dockerfile, steps }) => !dockerfile !== !steps, 'needs either a Dockerfile or steps'),
   'image-import': z.strictObject({
     reference: field.systemText(LIMITS.nameChars).min(1),
     name: imageName.nullish(),
@@ -256,6 +273,8 @@ export interface Replies extends CallReplies {
   'image-define': { readonly image: ImageInfo };
   'image-restore': { readonly image: ImageInfo };
   'image-changes': JobProgress<ImageChanges & { readonly next: number | null }>;
+  /** A piece of the encoded recipe, which has `sizeBytes` in all. */
+  'image-recipe': JobProgress<{ readonly data: Uint8Array; readonly sizeBytes: number }>;
   'image-import': JobProgress<ImageInfo>;
   'image-prefetch': JobProgress<{ readonly readBytes: number }>;
   'image-gc': JobProgress<CollectionReport>;

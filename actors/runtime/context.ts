@@ -5,6 +5,7 @@ import type { Catalog } from '../ports/catalog.js';
 import type { Cells } from '../ports/cells.js';
 import type { Images } from '../ports/images.js';
 import type { Blobs, Journal } from '../ports/journal.js';
+import type { Recipes } from '../ports/recipes.js';
 import type { World } from '../ports/world.js';
 import type { NodeSettings } from '../settings.js';
 import type { DiskGuard } from '../supervisor/disk-guard.js';
@@ -20,6 +21,8 @@ export interface NodePorts extends World {
   /** Without them the node takes no calls. */
   readonly cells?: Cells | null;
   readonly images: Images;
+  /** Without them only the TypeScript client can build images. */
+  readonly recipes?: Recipes | null;
   readonly host: Host;
   /** The node cannot go on, as when another daemon has started under its id. End the process. */
   fatal(error: Error): void;

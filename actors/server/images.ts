@@ -108,6 +108,16 @@ const changes: Handler<'image-changes'> = async ({ context: { images }, jobs }, 
   return { status: 'done', result: { changes: all.slice(first, end), truncated, next } };
 };
 
+const recipe: Handler<'image-recipe'> = async ({ context: { recipes }, jobs }, project, request) => {
+  if (!recipes) throw failure('unsupported', 'This node cannot read the steps of a build.');
+  const { requestId, waitMs, offset, ...source } = request;
+  const key = `recipe ${project} ${requestId}`;
+  const progress = await jobs.follow(key, waitMs ?? DEFAULT_WAIT_MS, () => recipes.read(source));
+  if (progress.status !== 'done') return progress;
+  const data = progress.result.subarray(offset ?? 0).subarray(0, LIMITS.chunkBytes);
+  return { status: 'done', result: { data, sizeBytes: progress.result.length } };
+};
+
 const importImage: Handler<'image-import'> = async ({ context, jobs }, project, request) => {
   const { reference, name, credentials, requestId, waitMs } = request;
   if (!context.images.mayFetch(reference)) {
@@ -149,6 +159,7 @@ export const IMAGE_HANDLERS = {
   'image-define': define,
   'image-restore': restore,
   'image-changes': changes,
+  'image-recipe': recipe,
   'image-import': importImage,
   'image-prefetch': prefetch,
   'image-gc': gc,

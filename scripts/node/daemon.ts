@@ -27,6 +27,7 @@ import { homePaths, writeHomeFile } from './home-files.js';
 import { assumeIdentity, newNodeId, readIdentity } from './identity.js';
 import { lockHome } from './lock.js';
 import { createScraper, type Exposition } from './metrics.js';
+import { RecipeReader } from './recipes.js';
 
 const JOURNAL_PROBE_MS = 2000;
 
@@ -119,6 +120,7 @@ class Daemon {
         registries: config.registries?.split(','),
         authFile: config.registryAuthFile,
       }),
+      recipes: new RecipeReader(),
       host: backend.host,
       fatal: (error: Error) => this.die(error),
     };

@@ -13,7 +13,7 @@ import { at } from './refusal.js';
 import { beginsWithHost, spellingsOf } from './spellings.js';
 import { Workbench } from './workbench.js';
 
-/** Raise it when a step comes to mean something else. */
+/** Raise it, in both languages, when a step comes to mean something else. */
 const CACHE_VERSION = 1;
 
 export interface LayerBudget {

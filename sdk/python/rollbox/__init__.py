@@ -12,7 +12,16 @@ from ._sandbox import Sandbox
 from ._screen import Keyboard, Mouse, Serial
 from .calls import BatchResult, CallInput, CallResult, Language
 from .errors import CallerError, PlatformError, RollboxError, WorkloadError
-from .images import CollectionReport, FileChange, ImageChanges, ImageInfo, Prefetched, RegistryCredentials
+from .images import (
+    BuildProgress,
+    BuildResult,
+    CollectionReport,
+    FileChange,
+    ImageChanges,
+    ImageInfo,
+    Prefetched,
+    RegistryCredentials,
+)
 from .nodes import ClusterStatus, NodeUsage
 from .rollouts import IndexProgress, JobSummary, Page, RolloutSummary, StepMatch
 from .types import (
@@ -33,6 +42,8 @@ from .types import (
 __all__ = [
     "BatchResult",
     "Branch",
+    "BuildProgress",
+    "BuildResult",
     "CallInput",
     "CallResult",
     "CallerError",

@@ -2,15 +2,27 @@
 
 import asyncio
 import builtins
+import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from ._build.build import Build
+from ._build.workbench import BuildListener
 from ._digest import utf16_order
 from ._link import Link, Route, random_id
 from ._poll import Poll
+from ._transfer import LocalPath
 from ._wire import ANY_NODE, Wire, check_id, fields, from_wire
 from .errors import error_from, failure
-from .images import CollectionReport, FileChange, ImageChanges, ImageInfo, Prefetched, RegistryCredentials
+from .images import (
+    BuildResult,
+    CollectionReport,
+    FileChange,
+    ImageChanges,
+    ImageInfo,
+    Prefetched,
+    RegistryCredentials,
+)
 
 if TYPE_CHECKING:
     from ._client import Client
@@ -78,6 +90,46 @@ class Images:
         login = credentials and {"username": credentials.username, "password": credentials.password}
         request = fields("images.import_", reference=reference, name=name, credentials=login)
         return from_wire(ImageInfo, await self._follow("image-import", request))
+
+    async def build(
+        self,
+        name: str | None = None,
+        *,
+        context: LocalPath | None = None,
+        dockerfile: LocalPath | None = None,
+        dockerfile_text: str | None = None,
+        args: Mapping[str, str] | None = None,
+        steps: Sequence[Mapping[str, object]] | None = None,
+        from_: str | None = None,
+        secrets: Mapping[str, str] | None = None,
+        credentials: RegistryCredentials | None = None,
+        cache: bool = True,
+        toolkit: bool = False,
+        cpus: float | None = None,
+        memory_mb: int | None = None,
+        disk_mb: int | None = None,
+        timeout_ms: float | None = None,
+        on_progress: BuildListener | None = None,
+    ) -> BuildResult:
+        """Runs a Dockerfile, or `steps` such as `{"run": "make"}`, in a sandbox, and keeps the result."""
+        options = fields(
+            "images.build",
+            name=name,
+            context=os.fspath(context) if isinstance(context, os.PathLike) else context,
+            dockerfile=os.fspath(dockerfile) if isinstance(dockerfile, os.PathLike) else dockerfile,
+            dockerfile_text=dockerfile_text,
+            args=args,
+            steps=steps,
+            from_=from_,
+            secrets=secrets,
+            cache=cache is None or cache,
+            toolkit=toolkit or False,
+            cpus=cpus,
+            memory_mb=memory_mb,
+            disk_mb=disk_mb,
+            timeout_ms=timeout_ms,
+        )
+        return await Build(self._client, options, credentials, on_progress).run()
 
     async def prefetch(
         self, names: Sequence[str], *, nodes: Sequence[str] | None = None

@@ -59,3 +59,21 @@ class CollectionReport:
     kept_layers: int
     kept_bytes: int
     held_layers: int
+
+
+@dataclass(frozen=True, slots=True)
+class BuildResult(ImageInfo):
+    #: Of the steps that can change files.
+    steps_run: int
+    steps_cached: int
+
+
+@dataclass(frozen=True, slots=True)
+class BuildProgress:
+    #: A "note" is about something that was accepted, but does not do here what it does in Docker.
+    kind: Literal["step", "output", "note"]
+    text: str
+    #: The rest is for a "step". It counts from 1, and one that is not `cached` is about to run.
+    number: int | None = None
+    count: int | None = None
+    cached: bool | None = None

@@ -85,6 +85,7 @@ class Images(Blocking[_images.Images]):
     define = blocking(_images.Images.define)
     changes = blocking(_images.Images.changes)
     import_ = blocking(_images.Images.import_)
+    build = blocking(_images.Images.build)
     prefetch = blocking(_images.Images.prefetch)
     gc = blocking(_images.Images.gc)
 
