@@ -37,10 +37,9 @@ class RolloutActor:
 async def run_groups(job: Job, tasks: list[Task], model: dict[str, Any]) -> list[list[Rollout]]:
     restarting = ray.remote(RolloutActor).options(max_restarts=-1, max_task_retries=-1)
     actors: list[Any] = [restarting.remote(model) for _ in tasks[:ACTORS_MAX]]
+    calls = [actor.run_group.remote(job, task) for actor, task in zip(cycle(actors), tasks)]
     try:
-        return await asyncio.gather(
-            *(actor.run_group.remote(job, task) for actor, task in zip(cycle(actors), tasks))
-        )
+        return list(await asyncio.gather(*calls))
     finally:
         await asyncio.gather(*(actor.close.remote() for actor in actors))
 

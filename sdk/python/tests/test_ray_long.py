@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -33,6 +34,8 @@ def only_loopback():
 
 @pytest.fixture
 def node(only_loopback):
+    # So that a run which is stopped still takes Ray and its node down.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     real = RealNode()
     try:
         real.up()
