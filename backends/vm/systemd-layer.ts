@@ -68,7 +68,10 @@ const WANTED: Readonly<Record<string, readonly string[]>> = {
   'multi-user.target': ['rollbox-screen', 'rollbox-serial', 'rollbox-ready'].map((name) => `${name}.service`),
 };
 
-export const SYSTEMD_RECIPE = JSON.stringify([PACKAGES, UNWANTED, FILES, WANTED]);
+/** Base enables apt's timers and others, which would write to the root and take dpkg's lock in mid-rollout. */
+const MASKED = ['timers.target'];
+
+export const SYSTEMD_RECIPE = JSON.stringify([PACKAGES, UNWANTED, FILES, WANTED, MASKED]);
 
 /** Downloads what the packages in `status` lack. The host's own packages and cache stay as they are. */
 async function download(status: string, archives: string): Promise<string[]> {
@@ -103,6 +106,10 @@ async function addUnits(root: string): Promise<void> {
   for (const [target, units] of Object.entries(WANTED)) {
     await mkdir(join(root, UNITS, `${target}.wants`));
     for (const unit of units) await symlink(`../${unit}`, join(root, UNITS, `${target}.wants`, unit));
+  }
+  for (const unit of MASKED) {
+    await rm(join(root, UNITS, unit));
+    await symlink('/dev/null', join(root, UNITS, unit));
   }
   // Each boot makes one, so that the children of a fork differ.
   await mkdir(join(root, 'etc'), { recursive: true });
