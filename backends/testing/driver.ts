@@ -12,7 +12,7 @@ export const KiB = 1024;
 export const MiB = 1024 * KiB;
 
 /** How many times longer the rows' times are on an emulated processor. Their sizes stay as they are. */
-const EMULATED_PACE = 10;
+export const EMULATED_PACE = 10;
 
 /** What a group of rows adds its rows to. */
 export type Group = Pick<Test, 'test' | 'teardown'>;

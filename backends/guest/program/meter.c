@@ -212,7 +212,9 @@ static Micros time_left(const Step *step) {
 
 static Micros cpu_left(const Step *step) {
   Micros limit = step->work.cpu_timeout_us;
-  return limit + MIN(step->meter.clock.paging_cpu, ALLOWANCE_LIMITS * limit) - step->meter.cpu;
+  // A machine's wait for a core shows as CPU time, so it gets the allowance of any other such wait.
+  Micros allowance = MAX(ALLOWANCE_LIMITS * limit, descriptors.stall >= 0 ? ALLOWANCE_MIN : 0);
+  return limit + MIN(step->meter.clock.paging_cpu, allowance) - step->meter.cpu;
 }
 
 static void enforce(Step *step) {

@@ -5,6 +5,7 @@ import { decode } from '../../../../actors/protocol/codec.js';
 import { hasCode } from '../../../../actors/protocol/errors.js';
 import type { BackendKind } from '../../../../actors/protocol/options.js';
 import { leftovers } from '../../../../backends/container/index.js';
+import { EMULATED_PACE } from '../../../../backends/testing/driver.js';
 import type { Sandbox } from '../../../../sdk/index.js';
 import { watchedClient } from '../../../../sdk/testing/real.js';
 import { ending } from '../../../../sdk/testing/scripted.js';
@@ -91,8 +92,10 @@ export async function callerRows(t: Test, backend: BackendKind): Promise<void> {
           () => client.sandbox({ name: `caller-${n}`, backend, memoryMb: 64 }),
           backend === 'container' ? 25 : 1000,
         );
+        const { accelerator } = (await client.history(box.name)).sandbox;
+        const pace = accelerator === 'emulation' ? EMULATED_PACE : 1;
         const result = await (n % 10 === 0
-          ? box.exec('while :; do :; done', { cpuTimeoutMs: 200 })
+          ? box.exec('while :; do :; done', { cpuTimeoutMs: 200 * pace })
           : box.exec(`echo ${n}`));
         await box.stop();
         return `${result.outcome} ${result.stdout}`;
