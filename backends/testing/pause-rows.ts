@@ -98,18 +98,33 @@ export async function pauseRows(t: Group, site: Site): Promise<void> {
   await t.test('memory, cache and CPU time are measured, and cache is given back', async (t) => {
     const box = await site.sandbox(t);
     const { id } = box.placement;
+    const measure = async () => (await backend.measure([id]))[0];
+    // The backends differ. A machine's own memory and files count too, and it tells of its cache in its own time.
+    const isMachine = backend.kind !== 'container';
+    if (isMachine) await box.text('head -c 1 /dev/zero > /dev/shm/held; head -c 1 /dev/zero > /file');
+    const own = isMachine ? await measure() : { memoryMb: 0, cacheMb: 0 };
+    const ownMb = own.memoryMb;
     await box.text('head -c 24M /dev/zero > /dev/shm/held; head -c 40M /dev/zero > /file');
-    const [before] = await backend.measure([id]);
-    t.ok(before.memoryMb + before.swapMb > 20 && before.memoryMb < 36, `memory: ${before.memoryMb}`);
+    let before = await measure();
+    if (isMachine) {
+      await until('the machine has told', async () => {
+        before = await measure();
+        return before.cacheMb > own.cacheMb + 36 && before.memoryMb < ownMb + 36;
+      });
+    }
+    t.ok(
+      before.memoryMb + before.swapMb > 20 && before.memoryMb < ownMb + 36,
+      `memory: ${before.memoryMb}, of which its own ${ownMb}`,
+    );
     t.ok(before.cacheMb > 36 && before.cpuMs > 0, `cache: ${before.cacheMb}`);
 
     let givenMb = 0;
     await until('the cache is gone', async () => {
       givenMb += await backend.reclaim(id, 'cache');
-      return (await backend.measure([id]))[0].cacheMb < 4;
+      return (await measure()).cacheMb < (isMachine ? before.cacheMb - 36 : 4);
     });
     t.ok(givenMb > 30, `given back: ${givenMb}`);
-    t.has((await backend.measure([id]))[0], { swapMb: 0 });
+    t.has(await measure(), { swapMb: 0 });
     t.equal(await box.text('cat /file /dev/shm/held | wc -c'), String(64 << 20));
   });
 }
