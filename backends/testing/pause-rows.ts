@@ -102,14 +102,13 @@ export async function pauseRows(t: Group, site: Site): Promise<void> {
     // The backends differ. A machine's own memory and files count too, and it tells of its cache in its own time.
     const isMachine = backend.kind !== 'container';
     if (isMachine) await box.text('head -c 1 /dev/zero > /dev/shm/held; head -c 1 /dev/zero > /file');
-    const own = isMachine ? await measure() : { memoryMb: 0, cacheMb: 0 };
-    const ownMb = own.memoryMb;
+    const ownMb = isMachine ? (await measure()).memoryMb : 0;
     await box.text('head -c 24M /dev/zero > /dev/shm/held; head -c 40M /dev/zero > /file');
     let before = await measure();
     if (isMachine) {
       await until('the machine has told', async () => {
         before = await measure();
-        return before.cacheMb > own.cacheMb + 36 && before.memoryMb < ownMb + 36;
+        return before.cacheMb > 36 && before.memoryMb < ownMb + 36;
       });
     }
     t.ok(
@@ -121,7 +120,8 @@ export async function pauseRows(t: Group, site: Site): Promise<void> {
     let givenMb = 0;
     await until('the cache is gone', async () => {
       givenMb += await backend.reclaim(id, 'cache');
-      return (await measure()).cacheMb < (isMachine ? before.cacheMb - 36 : 4);
+      const { cacheMb } = await measure();
+      return isMachine ? cacheMb < before.cacheMb - 36 && givenMb > 30 : cacheMb < 4;
     });
     t.ok(givenMb > 30, `given back: ${givenMb}`);
     t.has(await measure(), { swapMb: 0 });
