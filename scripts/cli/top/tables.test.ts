@@ -61,7 +61,7 @@ t.test('nodes add up, and one that is away hides no other', async (t) => {
   ]);
   t.match(
     showSample(sample, 1),
-    /USED\nn10 .*\nall 2 +4 /,
+    /FREE\nn10 .*\nall 2 +4 /,
     'a short screen keeps the fullest node and the totals',
   );
 });
