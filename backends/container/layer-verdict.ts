@@ -106,7 +106,8 @@ export class LayerVerdicts implements Witness {
   /** For a command that timed out. Throws `stalled` if it was waiting for a store that hung. */
   reviewTimeOut({ startedAtMs, endedAtMs, starvedMs }: StepFacts): void {
     const beganAtMs = performance.now() - (endedAtMs - startedAtMs);
-    if (starvedMs < HUNG_MS / 2 || !this.shared.some((device) => this.watch.hungSince(device, beganAtMs))) return;
+    if (starvedMs < HUNG_MS / 2 || !this.shared.some((device) => this.watch.hungSince(device, beganAtMs)))
+      return;
     throw failure(
       'stalled',
       `The command was killed after it had waited ${Math.round(starvedMs)} ms, during which the layer store hung. ` +

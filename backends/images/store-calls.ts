@@ -25,23 +25,36 @@ async function copy(from: string, to: string, beat: Beat): Promise<string> {
   return hash.digest('hex');
 }
 
-export const storeCalls = (beat: Beat) => ({
-  readFile: (path: string) => fs.readFile(path, 'utf8'),
-  readdir: (path: string) => fs.readdir(path),
-  async stat(path: string) {
+export interface StoreCalls {
+  readFile(path: string): Promise<string>;
+  readdir(path: string): Promise<string[]>;
+  stat(path: string): Promise<{ size: number; mtimeMs: number }>;
+  rm(path: string, options?: { force?: boolean; recursive?: boolean }): Promise<void>;
+  rename(path: string, to: string): Promise<void>;
+  mkdir(path: string, options?: { recursive?: boolean; mode?: number }): Promise<string | undefined>;
+  writeFile(path: string, text: string, options?: { flag?: string }): Promise<void>;
+  utimes(path: string, read: Date | number, changed: Date | number): Promise<void>;
+  chmod(path: string, mode: number): Promise<void>;
+  publishText(path: string, text: string): Promise<void>;
+  publishFile(path: string, file: string): Promise<void>;
+  copyOut(path: string, file: string): Promise<string>;
+}
+
+export const storeCalls = (beat: Beat): StoreCalls => ({
+  readFile: (path) => fs.readFile(path, 'utf8'),
+  readdir: (path) => fs.readdir(path),
+  async stat(path) {
     const { size, mtimeMs } = await fs.stat(path);
     return { size, mtimeMs };
   },
-  rm: (path: string, options: { force?: boolean; recursive?: boolean }) => fs.rm(path, options),
-  rename: (path: string, to: string) => fs.rename(path, to),
-  mkdir: (path: string, options: { recursive?: boolean; mode?: number }) => fs.mkdir(path, options),
-  writeFile: (path: string, text: string, options: { flag?: string }) => fs.writeFile(path, text, options),
-  utimes: (path: string, read: Date | number, changed: Date | number) => fs.utimes(path, read, changed),
-  chmod: (path: string, mode: number) => fs.chmod(path, mode),
+  rm: (path, options) => fs.rm(path, options),
+  rename: (path, to) => fs.rename(path, to),
+  mkdir: (path, options) => fs.mkdir(path, options),
+  writeFile: (path, text, options) => fs.writeFile(path, text, options),
+  utimes: (path, read, changed) => fs.utimes(path, read, changed),
+  chmod: (path, mode) => fs.chmod(path, mode),
   // The beat keeps a record whose caller has given up from replacing a later one.
-  publishText: (path: string, text: string) => publish(path, (draft) => fs.writeFile(draft, text).then(beat)),
-  publishFile: (path: string, file: string) => publish(path, (draft) => copy(file, draft, beat)),
-  copyOut: (path: string, file: string) => copy(path, file, beat),
+  publishText: (path, text) => publish(path, (draft) => fs.writeFile(draft, text).then(beat)),
+  publishFile: (path, file) => publish(path, (draft) => copy(file, draft, beat)),
+  copyOut: (path, file) => copy(path, file, beat),
 });
-
-export type StoreCalls = ReturnType<typeof storeCalls>;

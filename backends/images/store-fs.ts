@@ -45,22 +45,20 @@ export const isShared = (path: string): boolean => sharedMountOf(path) !== null;
 
 export const readFile: (path: string, encoding: 'utf8') => Promise<string> = (path) =>
   call('readFile', [path]);
-export const readdir = (path: string) => call('readdir', [path]);
-export const stat = (path: string) => call('stat', [path]);
-export const rm = (path: string, options: { force?: boolean; recursive?: boolean } = {}) =>
-  call('rm', [path, options]);
-export const rename = (path: string, to: string) => call('rename', [path, resolve(to)], COPY_PATIENCE_MS);
-export const mkdir = (path: string, options: { recursive?: boolean; mode?: number } = {}) =>
-  call('mkdir', [path, options]);
-export const writeFile = (path: string, text: string, options: { flag?: string } = {}) =>
+export const readdir: StoreCalls['readdir'] = (path) => call('readdir', [path]);
+export const stat: StoreCalls['stat'] = (path) => call('stat', [path]);
+export const rm: StoreCalls['rm'] = (path, options = {}) => call('rm', [path, options]);
+export const rename: StoreCalls['rename'] = (path, to) =>
+  call('rename', [path, resolve(to)], COPY_PATIENCE_MS);
+export const mkdir: StoreCalls['mkdir'] = (path, options = {}) => call('mkdir', [path, options]);
+export const writeFile: StoreCalls['writeFile'] = (path, text, options = {}) =>
   call('writeFile', [path, text, options]);
-export const utimes = (path: string, read: Date | number, changed: Date | number) =>
-  call('utimes', [path, read, changed]);
-export const chmod = (path: string, mode: number) => call('chmod', [path, mode]);
+export const utimes: StoreCalls['utimes'] = (path, read, changed) => call('utimes', [path, read, changed]);
+export const chmod: StoreCalls['chmod'] = (path, mode) => call('chmod', [path, mode]);
 
 /** The file appears whole or not at all, on every node. Of two at once, the later one wins. */
-export const publishText = (path: string, text: string) => call('publishText', [path, text]);
-export const publishJson = (path: string, value: unknown) =>
+export const publishText: StoreCalls['publishText'] = (path, text) => call('publishText', [path, text]);
+export const publishJson = (path: string, value: unknown): Promise<void> =>
   publishText(path, `${JSON.stringify(value, null, 2)}\n`);
 
 /** As `publishText`, for a read-only copy of the local `file`. It goes on for as long as it makes progress. */
@@ -70,5 +68,5 @@ export async function publishFile(path: string, file: string): Promise<void> {
 }
 
 /** Copies to the local `file`, and gives the content's SHA-256 in hex. */
-export const copyOut = (path: string, file: string) =>
+export const copyOut: StoreCalls['copyOut'] = (path, file) =>
   call('copyOut', [path, resolve(file)], COPY_PATIENCE_MS);

@@ -1,26 +1,10 @@
 import t from 'tap';
 import { CHECKS } from '../judge/verdict.js';
+import { catchBugs, FIRST_BUGS, withBug } from '../testing/catch-bugs.js';
 import { runNode } from '../testing/command.js';
 import { PLANTED_BUGS } from '../testing/planted-bugs.js';
 
-/** Any change to the actors shifts what a seed does, so the search may go far beyond the usual few seeds. */
-const SEEDS_MAX = 1000;
-
-const PLANT = new URL('../testing/plant.js', import.meta.url);
-const withBug = (name: string) => ({ NODE_OPTIONS: `--import ${PLANT.href}`, PLANTED_BUG: name });
-
-for (const [name, { caughtBy, scripts }] of Object.entries(PLANTED_BUGS)) {
-  await t.test(`${name}: caught by ${caughtBy}`, async (t) => {
-    if (scripts) {
-      const ran = await runNode(scripts, [], withBug(name));
-      return void t.match(ran, { code: 1, stdout: `"check": "${caughtBy}"` });
-    }
-    const { code, stdout, stderr } = await runNode('sim/testing/hunt.js', [name, String(SEEDS_MAX)]);
-    t.equal(code, 0, stderr);
-    const found = JSON.parse(stdout).at(-1);
-    t.equal(found?.check, caughtBy, `seed ${found?.seed}: ${found?.message}`);
-  });
-}
+await catchBugs(t, FIRST_BUGS);
 
 await t.test('every check has a bug that it catches', async (t) => {
   t.same(new Set(Object.values(PLANTED_BUGS).map(({ caughtBy }) => caughtBy)), new Set(Object.keys(CHECKS)));

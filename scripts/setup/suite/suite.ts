@@ -1,4 +1,4 @@
-// Runs each job once, two at a time, and reports.
+// Runs each job once, three at a time, and reports.
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import pLimit from 'p-limit';
@@ -6,10 +6,19 @@ import { runJob } from './job.js';
 import type { Outcome } from './outcomes.js';
 import type { Job } from './plan.js';
 
-const AT_ONCE = 2;
+/** Many files mostly wait, for a lease or a time limit, so three keep two cores busy. */
+const AT_ONCE = 3;
 const FILE_LIMIT_MS = 15 * 60_000;
-/** For files that were never timed here: these folders hold the slow ones. */
-const GUESSED_SECONDS: Readonly<Record<string, number>> = { sim: 60, scripts: 40, backends: 20, sdk: 10 };
+/** For files that were never timed here: these checks are slow, and these folders hold the slow files. */
+const GUESSED_SECONDS: Readonly<Record<string, number>> = {
+  sim: 60,
+  eslint: 50,
+  prettier: 30,
+  tsc: 30,
+  scripts: 40,
+  backends: 20,
+  sdk: 10,
+};
 
 export interface SuiteOptions {
   readonly limitMs?: number;

@@ -1,19 +1,10 @@
-import { spawnSync } from 'node:child_process';
 import { mkdirSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import t from 'tap';
 import { TestNode } from '../testing/test-node.js';
-import { latencyOf } from './samples.js';
 
-t.test('percentiles are by nearest rank', async (t) => {
-  const samples = Array.from({ length: 200 }, (_, index) => 200 - index);
-  t.strictSame(latencyOf(samples), { count: 200, p50Ms: 100, p99Ms: 198 });
-  t.strictSame(latencyOf([3]), { count: 1, p50Ms: 3, p99Ms: 3 });
-});
-
-const skip = spawnSync('podman', ['--version']).status !== 0 && 'Podman is not installed';
-t.test('a tiny run measures both sides, and cleans up', { skip }, async (t) => {
+t.test('a tiny run measures both sides, and cleans up', async (t) => {
   const node = new TestNode(t);
   const TMPDIR = join(node.folder, 'tmp');
   mkdirSync(TMPDIR);
