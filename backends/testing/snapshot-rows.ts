@@ -7,10 +7,16 @@ import { type Driver, type Group, type Site, errorOf, exec, gate, until } from '
 const DESCRIBE = `
 import hashlib, os, stat, sys
 groups = {}
+# docs/containers.md lists this among the differences.
+acl_ids_hidden = os.uname().release.startswith('6.1.') and open('/proc/self/uid_map').read().split()[1] != '0'
+def attribute(path, name):
+    value = os.getxattr(path, name, follow_symlinks=False)
+    if not (acl_ids_hidden and name.startswith('system.posix_acl_')): return value
+    return [value[at:at + 4] for at in range(4, len(value), 8)]
 def describe(path, deeper=True):
     s = os.lstat(path)
     facts = [oct(s.st_mode), s.st_uid, s.st_gid, s.st_mtime_ns]
-    facts.append(sorted((n, os.getxattr(path, n, follow_symlinks=False)) for n in os.listxattr(path, follow_symlinks=False)))
+    facts.append(sorted((n, attribute(path, n)) for n in os.listxattr(path, follow_symlinks=False)))
     if not stat.S_ISDIR(s.st_mode): facts += [s.st_size, s.st_nlink, groups.setdefault(s.st_ino, path)]
     if stat.S_ISLNK(s.st_mode): facts.append(os.readlink(path))
     if stat.S_ISREG(s.st_mode): facts.append(hashlib.md5(open(path, 'rb').read()).hexdigest())
