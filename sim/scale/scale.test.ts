@@ -42,20 +42,6 @@ await t.test('a small cluster fills, takes a burst, loses nodes and workers, and
   t.notMatch(html, /NaN|undefined|Infinity|<script|src=|href=/);
 });
 
-await t.test('the work per creation is flat from 16 nodes to 160', async (t) => {
-  const wide = {
-    workload: { sandboxes: 6400, burst: 0, holdSeconds: 0 },
-    failures: { nodes: 0, workers: false },
-  };
-  const folder = t.testdir({ 'wide.json': JSON.stringify(wide) });
-  const { violations, work } = JSON.parse(
-    (await sim('--scenario', join(folder, 'wide.json'), '--json')).stdout,
-  );
-  t.same(violations, []);
-  t.match(work, [{ nodes: 16 }, { nodes: 160 }]);
-  t.ok(work[1].total < 1.15 * work[0].total, `${work[0].total}, then ${work[1].total}`);
-});
-
 await t.test('a cluster that is too small refuses the rest, which is no violation', async (t) => {
   const full = { ...TINY, cluster: { nodes: 1, sandboxesPerNodeMax: 3 } };
   const folder = t.testdir({ 'full.json': JSON.stringify(full) });

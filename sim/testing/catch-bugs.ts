@@ -12,11 +12,9 @@ export const withBug = (name: string): NodeJS.ProcessEnv => ({
 });
 
 const NAMES = Object.keys(PLANTED_BUGS);
-/** The first bug of each check. The rest are left to the long tests. */
-export const FIRST_BUGS = NAMES.filter(
-  (name) => name === NAMES.find((other) => PLANTED_BUGS[other].caughtBy === PLANTED_BUGS[name].caughtBy),
-);
-export const FURTHER_BUGS = NAMES.filter((name) => !FIRST_BUGS.includes(name));
+/** The rest are left to the long tests. */
+export const FIRST_BUGS = NAMES.slice(0, 10);
+export const FURTHER_BUGS = NAMES.slice(FIRST_BUGS.length);
 
 export async function catchBugs(t: Test, names: readonly string[]): Promise<void> {
   for (const name of names) {

@@ -27,7 +27,7 @@ const CHECKS: readonly Job[] = [
 
 const LONG_FLAG = '--long';
 /** These run whole suites under emulation, benchmarks or large libraries, and would take CI past its time. */
-const isLong = ({ name }: Job): boolean => /\.long\.test\.ts$|_long\.py$/.test(name);
+export const isLong = ({ name }: Job): boolean => /\.long\.test\.ts$|_long\.py$/.test(name);
 
 function pythonJobs(root: string): { checks: Job[]; files: Job[] } {
   const tests = join(root, PYTHON_SDK, 'tests');

@@ -4,11 +4,12 @@ import { join } from 'node:path';
 import pLimit from 'p-limit';
 import { runJob } from './job.js';
 import type { Outcome } from './outcomes.js';
-import type { Job } from './plan.js';
+import { isLong, type Job } from './plan.js';
 
 /** Many files mostly wait, for a lease or a time limit, so three keep two cores busy. */
 const AT_ONCE = 3;
 const FILE_LIMIT_MS = 15 * 60_000;
+const LONG_FILE_LIMIT_MS = 60 * 60_000;
 /** For files that were never timed here: these checks are slow, and these folders hold the slow files. */
 const GUESSED_SECONDS: Readonly<Record<string, number>> = {
   sim: 60,
@@ -54,7 +55,7 @@ export async function runSuite(
   jobs: readonly Job[],
   options: SuiteOptions = {},
 ): Promise<number> {
-  const { limitMs = FILE_LIMIT_MS, print = console.log } = options;
+  const { print = console.log } = options;
   const timesPath = join(root, '.cache/test-seconds.json');
   const seconds = readTimes(timesPath);
   const expected = ({ name }: Job): number => seconds[name] ?? GUESSED_SECONDS[name.split('/')[0]!] ?? 1;
@@ -66,6 +67,7 @@ export async function runSuite(
   async function run(job: Job): Promise<Outcome[]> {
     if (stop.signal.aborted) return [{ status: 'skipped', name: job.name, detail: 'interrupted' }];
     const startedMs = performance.now();
+    const limitMs = options.limitMs ?? (isLong(job) ? LONG_FILE_LIMIT_MS : FILE_LIMIT_MS);
     const outcomes = await runJob(job, { root, limitMs, signal: stop.signal });
     const took = (seconds[job.name] = (performance.now() - startedMs) / 1000);
     const verdict = outcomes.some(isFailure) ? 'FAIL' : 'ok  ';
