@@ -1,6 +1,5 @@
 // The backend port, on QEMU machines that are restored from a template.
 import { availableParallelism } from 'node:os';
-import { setTimeout as delay } from 'node:timers/promises';
 import pLimit from 'p-limit';
 import type { Backend, DiskUse, Guest, Placement } from '../../actors/ports/backend.js';
 import { RollboxError, failure, hasCode, messageOf } from '../../actors/protocol/errors.js';
@@ -13,11 +12,13 @@ import { StartSlots } from '../container/start-slots.js';
 import { lostError } from '../guest/link.js';
 import { InitClient } from '../guest/machine/init-client.js';
 import { type MachineGuest, connectMachineGuest } from '../guest/machine/machine-guest.js';
+import { MachineReclaimer } from '../guest/machine/reclaim.js';
 import { snapshotFiles } from '../guest/machine/snapshot.js';
 import { FirstUse } from '../host/qemu/first-use.js';
 import type { MachineSite } from '../host/qemu/qemu-process.js';
 import { Runner } from '../host/qemu/runner.js';
 import { openToolkit } from '../host/qemu/toolkit.js';
+import { turns } from '../host/qemu/turns.js';
 import { type MemoryImage, memoryOf } from '../images/memory-image.js';
 import { readImage } from '../images/store.js';
 import { shapeOf } from './hardware.js';
@@ -32,7 +33,6 @@ import { UnpackedLayers } from './unpacked-layers.js';
 const AT_ONCE = Math.min(2 * availableParallelism(), 64);
 /** A start that takes longer is waiting for a store or is best-effort, and must keep no other waiting. */
 const TURN_MS = 10_000;
-const SAVES_AT_ONCE = 4;
 
 export interface MicrovmOptions {
   readonly site: MachineSite;
@@ -59,15 +59,16 @@ export class MicrovmBackend implements Backend {
   readonly works = new FirstUse((say) => this.#setUp(say));
   readonly #guests = new Map<string, MachineGuest>();
   readonly #mounting = new StartSlots(AT_ONCE);
-  readonly #starting = pLimit(AT_ONCE);
+  readonly #inTurn = turns(AT_ONCE, TURN_MS);
   readonly #adopting = pLimit(AT_ONCE);
-  readonly #saving = pLimit(SAVES_AT_ONCE);
+  readonly #reclaimer: MachineReclaimer;
 
   constructor(private readonly options: MicrovmOptions) {
     const { site } = options;
     const toolkit = new FirstUse(() => openToolkit(site));
     this.resolve = resolverOf(site.store, { restoresMemory: true });
     this.runner = new Runner(site, this.kind, async () => this.works.value?.kit.toolkit ?? toolkit.get());
+    this.#reclaimer = new MachineReclaimer(this.runner);
   }
 
   async create(placement: Placement): Promise<Guest> {
@@ -127,16 +128,8 @@ export class MicrovmBackend implements Backend {
     await this.guestOf(id).thaw();
   }
 
-  /** Only a frozen sandbox's memory can be had at once, by saving its machine. */
-  async reclaim(id: string, what: Reclaimable): Promise<number> {
-    this.runner.requireOpen();
-    const guest = this.#guests.get(id);
-    if (guest?.machine.state !== 'running') return 0;
-    const heldMb = async (): Promise<number> => (await this.runner.measure([id]))[0]?.memoryMb ?? 0;
-    const beforeMb = await heldMb();
-    if (what === 'memory') await this.#saving(() => guest.save());
-    if (guest.machine.state === 'running') await guest.idleness.giveBack(heldMb);
-    return Math.max(0, beforeMb - (await heldMb()));
+  reclaim(id: string, what: Reclaimable): Promise<number> {
+    return this.#reclaimer.reclaim(id, this.#guests.get(id), what);
   }
 
   async snapshot(
@@ -181,14 +174,6 @@ export class MicrovmBackend implements Backend {
   async #mount(digests: readonly string[]): Promise<void> {
     const { layers } = await this.options.site.workshop();
     await this.#mounting.run(layers.anyShared(digests), () => layers.using(digests, async () => {}));
-  }
-
-  #inTurn<T>(start: () => Promise<T>): Promise<T> {
-    return new Promise((resolve, reject) => {
-      void this.#starting(() =>
-        Promise.race([start().then(resolve, reject), delay(TURN_MS, null, { ref: false })]),
-      );
-    });
   }
 
   async #goOnFrom(memory: MemoryImage, placement: Placement, works: Works): Promise<Guest> {

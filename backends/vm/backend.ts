@@ -1,8 +1,6 @@
 // The backend port, on QEMU machines that boot a disk through their firmware.
 import { existsSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
-import { setTimeout as delay } from 'node:timers/promises';
-import pLimit from 'p-limit';
 import type { Backend, DiskUse, Guest, Placement } from '../../actors/ports/backend.js';
 import { RollboxError, failure, hasCode, messageOf } from '../../actors/protocol/errors.js';
 import type { Reclaimable } from '../../actors/protocol/events.js';
@@ -13,11 +11,13 @@ import { StartSlots } from '../container/start-slots.js';
 import { lostError } from '../guest/link.js';
 import { InitClient } from '../guest/machine/init-client.js';
 import { type MachineGuest, connectMachineGuest } from '../guest/machine/machine-guest.js';
+import { MachineReclaimer } from '../guest/machine/reclaim.js';
 import { snapshotFiles } from '../guest/machine/snapshot.js';
 import { FirstUse } from '../host/qemu/first-use.js';
 import type { MachineSite } from '../host/qemu/qemu-process.js';
 import { Runner } from '../host/qemu/runner.js';
 import { openToolkit } from '../host/qemu/toolkit.js';
+import { turns } from '../host/qemu/turns.js';
 import { diskOf, isDisk } from '../images/disk-image.js';
 import { watchAgent } from './agent-watch.js';
 import { hasGuest } from './hardware.js';
@@ -32,7 +32,6 @@ import { VmGuest } from './vm-guest.js';
 const BOOTS_AT_ONCE = Math.min(2 * availableParallelism(), 64);
 /** A boot that takes longer is stuck or is best-effort, and must keep no other waiting. */
 const TURN_MS = 60_000;
-const SAVES_AT_ONCE = 4;
 
 export interface VmOptions {
   readonly site: MachineSite;
@@ -50,8 +49,8 @@ export class VmBackend implements Backend {
   readonly #starter: Starter;
   readonly #guests = new Map<string, VmGuest>();
   readonly #mounting = new StartSlots(BOOTS_AT_ONCE);
-  readonly #booting = pLimit(BOOTS_AT_ONCE);
-  readonly #saving = pLimit(SAVES_AT_ONCE);
+  readonly #inTurn = turns(BOOTS_AT_ONCE, TURN_MS);
+  readonly #reclaimer: MachineReclaimer;
 
   constructor({ site, install }: VmOptions) {
     const toolkit = new FirstUse(() => openToolkit(site));
@@ -61,6 +60,7 @@ export class VmBackend implements Backend {
     });
     this.resolve = resolverOf(site.store, { bootsDisks: true });
     this.runner = new Runner(site, this.kind, async () => this.kit.value?.toolkit ?? toolkit.get());
+    this.#reclaimer = new MachineReclaimer(this.runner);
     this.#starter = new Starter(this.runner);
   }
 
@@ -110,16 +110,8 @@ export class VmBackend implements Backend {
     await this.guestOf(id).thaw();
   }
 
-  /** Only a frozen sandbox's memory can be had at once, by saving its machine. */
-  async reclaim(id: string, what: Reclaimable): Promise<number> {
-    this.runner.requireOpen();
-    const inside = this.#guests.get(id)?.inside;
-    if (inside?.machine.state !== 'running') return 0;
-    const heldMb = async (): Promise<number> => (await this.runner.measure([id]))[0]?.memoryMb ?? 0;
-    const beforeMb = await heldMb();
-    if (what === 'memory') await this.#saving(() => inside.save());
-    if (inside.machine.state === 'running') await inside.idleness.giveBack(heldMb);
-    return Math.max(0, beforeMb - (await heldMb()));
+  reclaim(id: string, what: Reclaimable): Promise<number> {
+    return this.#reclaimer.reclaim(id, this.#guests.get(id)?.inside, what);
   }
 
   async snapshot(id: string, image: ResolvedImage, signal?: AbortSignal): Promise<ResolvedImage> {
@@ -188,11 +180,7 @@ export class VmBackend implements Backend {
     await this.#mounting.run(layers.anyShared(image.layers), () =>
       layers.using(image.layers, async () => {}),
     );
-    return new Promise((resolve, reject) => {
-      const boot = (): Promise<void> =>
-        this.#starter.onSystemDisk(placement, kit, disk).then(resolve, reject);
-      void this.#booting(() => Promise.race([boot(), delay(TURN_MS, null, { ref: false })]));
-    });
+    return this.#inTurn(() => this.#starter.onSystemDisk(placement, kit, disk));
   }
 
   async #connect(
