@@ -1,4 +1,4 @@
-// The backend port, on crun.
+// The backend port, on an OCI runtime.
 import { once } from 'node:events';
 import type { FileHandle } from 'node:fs/promises';
 import { type Socket, connect } from 'node:net';

@@ -12,14 +12,15 @@ import { counter, ownHierarchies } from '../host/hierarchies.js';
 import { SANDBOX_IDS } from '../host/layer-mounts.js';
 import { buildPrograms, localPlace } from '../host/programs.js';
 import { SandboxCgroups, swapLimitFile } from '../host/sandbox-cgroups.js';
-import { runTool, withLock } from '../host/tools.js';
+import { withLock } from '../host/tools.js';
 import { hasBaseImage } from '../images/base.js';
 import { noteStore } from '../images/store-mount.js';
 import { removeEverything } from './cleanup.js';
 import { overcommitFindings } from './diagnose-overcommit.js';
 import { backendFolder, probeHome } from './folders.js';
 import { CAPABILITIES } from './oci-config.js';
-import { openContainerBackend } from './open.js';
+import { type ContainerOptions, openContainerBackend } from './open.js';
+import { identifyRuntime } from './runtime.js';
 
 export interface Finding {
   readonly name: string;
@@ -31,7 +32,8 @@ export interface Finding {
 
 const PROBE = { id: 'probe', cpus: 0.5, memoryMb: 64, diskMb: 16, processesMax: 32 };
 const SET_UP = 'Run "rollbox up" as root, which sets up what is missing.';
-const REPORT = 'Do not run untrusted code here. Update crun and the kernel, and report this if it stays.';
+const REPORT =
+  'Do not run untrusted code here. Update the OCI runtime and the kernel, and report this if it stays.';
 
 const LOOK_AROUND = `grep -E '^(Seccomp|CapBnd):' /proc/self/status
 read inside outside count < /proc/self/uid_map; echo "Root: $outside"
@@ -52,7 +54,7 @@ function attempt(name: string, advice: string, look: () => Promise<string>): Pro
   );
 }
 
-async function prerequisites(home: string, store: string): Promise<Finding[]> {
+async function prerequisites(home: string, store: string, ociRuntime?: string): Promise<Finding[]> {
   const [major = 0, minor = 0] = release().split('.').map(Number);
   const uid = process.geteuid?.();
   return [
@@ -63,7 +65,7 @@ async function prerequisites(home: string, store: string): Promise<Finding[]> {
       `Linux ${release()}`,
       'Overlays on idmapped layers need Linux 5.19. On Ubuntu 22.04, install linux-generic-hwe-22.04.',
     ),
-    await attempt('crun', SET_UP, async () => (await runTool('crun', ['--version'])).split('\n')[0] ?? ''),
+    await attempt('OCI runtime', SET_UP, async () => (await identifyRuntime(ociRuntime)).version),
     await attempt('cgroups', 'Mount cgroups at /sys/fs/cgroup.', async () => {
       const { version, own } = ownHierarchies();
       return `v${version}, below ${own.memory}`;
@@ -160,11 +162,11 @@ function diskLimit(freeMb: number): Finding {
 }
 
 /** Also clears what an interrupted probe has left. */
-async function probe(home: string, store: string): Promise<Finding[]> {
+async function probe(home: string, store: string, ociRuntime?: string): Promise<Finding[]> {
   await removeEverything({ home, logger: SILENT });
   let backend;
   try {
-    backend = await openContainerBackend({ home, store, logger: SILENT });
+    backend = await openContainerBackend({ home, store, ociRuntime, logger: SILENT });
     const inside = await lookInside(backend);
     const tree = await findTree(backendFolder(home), ownHierarchies());
     return [
@@ -185,9 +187,13 @@ async function probe(home: string, store: string): Promise<Finding[]> {
   }
 }
 
-export async function diagnose({ home, store }: { home: string; store: string }): Promise<Finding[]> {
+export async function diagnose({
+  home,
+  store,
+  ociRuntime,
+}: Pick<ContainerOptions, 'home' | 'store' | 'ociRuntime'>): Promise<Finding[]> {
   await noteStore(home, store);
-  const before = await prerequisites(home, store);
+  const before = await prerequisites(home, store, ociRuntime);
   if (!before.every(({ ok }) => ok)) {
     return [...before, finding('sandbox', false, 'none was tried', 'Put right what is missing above.')];
   }
@@ -198,7 +204,7 @@ export async function diagnose({ home, store }: { home: string; store: string })
       'EROFS). ROLLBOX_HOME must be on a local file system such as ext4 or XFS, not on an overlay or NFS.',
     async () => {
       await mkdir(home, { recursive: true, mode: 0o700 });
-      inForce = await withLock(`${probeHome(home)}.lock`, () => probe(probeHome(home), store));
+      inForce = await withLock(`${probeHome(home)}.lock`, () => probe(probeHome(home), store, ociRuntime));
       return 'a container started and ran a command';
     },
   );

@@ -1,4 +1,4 @@
-// The whole start of one sandbox, as one process that ends by becoming crun.
+// The whole start of one sandbox, as one process that ends by becoming the OCI runtime.
 import { join } from 'node:path';
 import type { Placement } from '../../actors/ports/backend.js';
 import type { Instruction } from '../host/launcher.js';
@@ -7,8 +7,9 @@ import type { HostTraits, SandboxCgroups } from '../host/sandbox-cgroups.js';
 import { enterDisk } from './disk.js';
 import { CHANNEL } from './folders.js';
 import { type HostConfig, ROOT_FOLDER, ociConfig } from './oci-config.js';
+import { becomeRuntime } from './runtime.js';
 import { inheritRoot, lowerFolders } from './snapshot-stack.js';
-import { STAGE } from './stage.js';
+import { GUEST_PATH, STAGE } from './stage.js';
 import { STATE_FILE, firstState } from './state.js';
 
 const FIRST_FD = 3;
@@ -53,7 +54,15 @@ export function launchInstructions({
     ['--shortage-fd', ['open-read', shortageFile]],
   ];
   const guestArgs = descriptors.flatMap(([option], index) => [option, String(FIRST_FD + index)]);
-  const config = ociConfig(host, placement.spec, guestArgs);
+  const opened = descriptors.map(([, open]) => open);
+  const command = [GUEST_PATH, ...guestArgs];
+  const { confine } = host.runtime;
+  if (confine) {
+    const fd = FIRST_FD + opened.length;
+    opened.push(['open-read', confine.program], ['open-read', confine.filter]);
+    command.unshift(`/proc/self/fd/${fd}`, String(fd), String(fd + 1));
+  }
+  const config = ociConfig(host, placement.spec, command);
   const lower = lowerFolders(layers, snapshots);
   return [
     ...cgroups.enterAsGuest(),
@@ -79,12 +88,9 @@ export function launchInstructions({
     ['create', join(STAGE.bundle, 'config.json'), JSON.stringify(config)],
 
     ['enter', folder],
-    ...descriptors.map(([, open]) => open),
+    ...opened,
     ['stdio', STAGE.null],
     ['enter', STAGE.bundle],
-    [
-      ...(['exec', 'crun', '--root', join(STAGE.bundle, 'state'), '--cgroup-manager=disabled'] as const),
-      ...['run', '--detach', '--no-new-keyring', `--preserve-fds=${descriptors.length}`, 'sandbox'],
-    ],
+    ...becomeRuntime(host.runtime, opened.length),
   ];
 }

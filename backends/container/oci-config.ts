@@ -1,10 +1,11 @@
-// What crun is told: the namespaces, mounts and privileges of a sandbox. Limits are not crun's job here.
+// What the OCI runtime is told: the namespaces, mounts and privileges of a sandbox. Limits are not its job here.
 import { existsSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { SandboxSpec } from '../../actors/protocol/options.js';
 import { SANDBOX_IDS } from '../host/layer-mounts.js';
-import { CPU_FOLDER, GUEST_PATH, HOST_NAME, STAGE } from './stage.js';
+import type { Runtime } from './runtime.js';
+import { CPU_FOLDER, HOST_NAME, STAGE } from './stage.js';
 
 export const ROOT_FOLDER = join(STAGE.bundle, 'root');
 
@@ -27,6 +28,7 @@ const OPEN_FILES_MAX = 65_536;
 
 /** The part of the configuration that depends on the host alone. */
 export interface HostConfig {
+  readonly runtime: Runtime;
   readonly seccomp: string;
   readonly rlimits: readonly object[];
   readonly maskedFiles: readonly string[];
@@ -34,7 +36,7 @@ export interface HostConfig {
   readonly cpuFolders: readonly string[];
 }
 
-export async function readHostConfig(seccompFile: string): Promise<HostConfig> {
+export async function readHostConfig(seccompFile: string, runtime: Runtime): Promise<HostConfig> {
   const limits = await readFile('/proc/self/limits', 'utf8');
   // A hard limit cannot always be raised, so the node's own is the ceiling.
   const rlimit = (type: string, label: string, wanted: number): object => {
@@ -44,6 +46,7 @@ export async function readHostConfig(seccompFile: string): Promise<HostConfig> {
   };
   const present = (names: string[]): string[] => names.map((name) => `/proc/${name}`).filter(existsSync);
   return {
+    runtime,
     seccomp: await readFile(seccompFile, 'base64'),
     rlimits: [
       rlimit('RLIMIT_NOFILE', 'Max open files', OPEN_FILES_MAX),
@@ -72,21 +75,28 @@ function fresh(type: string, destination: string, ...options: string[]): object 
 export function ociConfig(
   host: HostConfig,
   { memoryMb, diskMb }: Pick<SandboxSpec, 'memoryMb' | 'diskMb'>,
-  guestArgs: readonly string[],
+  command: readonly string[],
 ): object {
   const ids = [{ containerID: 0, hostID: SANDBOX_IDS.first, size: SANDBOX_IDS.count }];
   const sharedKiB = Math.min(sharedMemoryMb(memoryMb), diskMb ?? Infinity) * 1024;
+  const { confine } = host.runtime;
+  const isCrun = host.runtime.kind === 'crun';
+  const masks = [
+    ...host.maskedFiles.map((file) => view(join(STAGE.dev, 'null'), file)),
+    ...host.maskedFolders.map((folder) => view(STAGE.empty, folder)),
+  ];
+  const granted = confine ? [...CAPABILITIES, 'CAP_SYS_ADMIN'] : CAPABILITIES;
   return {
     ociVersion: '1.0.2',
     hostname: HOST_NAME,
     root: { path: ROOT_FOLDER },
     process: {
-      args: [GUEST_PATH, ...guestArgs],
+      args: command,
       // Without HOME, crun would read the image's /etc/passwd.
       env: ['HOME=/'],
       cwd: '/',
       user: { uid: 0, gid: 0, umask: 0o022 },
-      capabilities: { bounding: CAPABILITIES, effective: CAPABILITIES, permitted: CAPABILITIES },
+      capabilities: { bounding: granted, effective: granted, permitted: granted },
       rlimits: host.rlimits,
       // sudo needs set-user-id to work.
       noNewPrivileges: false,
@@ -98,17 +108,18 @@ export function ociConfig(
       fresh('tmpfs', '/dev/shm', 'nodev', 'mode=1777', `size=${sharedKiB}k`, `nr_inodes=${sharedKiB / 4}`),
       view(STAGE.sys, '/sys'),
       ...host.cpuFolders.map((folder) => view(folder, folder)),
-      ...host.maskedFiles.map((file) => view(join(STAGE.dev, 'null'), file)),
-      ...host.maskedFolders.map((folder) => view(STAGE.empty, folder)),
+      ...(isCrun ? masks : []),
     ],
     linux: {
       namespaces: NAMESPACES.map((type) => ({ type })),
       uidMappings: ids,
       gidMappings: ids,
+      // runc lets nothing be mounted below /proc but its own masks, which cost a file system for each folder.
+      maskedPaths: isCrun ? [] : [...host.maskedFiles, ...host.maskedFolders],
       readonlyPaths: ['/proc/sys'],
       // crun reads the annotation only if this section is there.
-      seccomp: { defaultAction: 'SCMP_ACT_KILL' },
+      seccomp: confine ? undefined : { defaultAction: 'SCMP_ACT_KILL' },
     },
-    annotations: { 'run.oci.seccomp_bpf_data': host.seccomp },
+    annotations: confine ? {} : { 'run.oci.seccomp_bpf_data': host.seccomp },
   };
 }

@@ -11,6 +11,7 @@ import { buildPrograms } from '../host/programs.js';
 import { noteStore } from '../images/store-mount.js';
 import { ContainerBackend } from './backend.js';
 import { backendFolder, sandboxesFolder } from './folders.js';
+import { openRuntime } from './runtime.js';
 import { ShortageWatch } from './shortage-watch.js';
 import { openWorkshop } from './workshop.js';
 
@@ -19,6 +20,8 @@ export interface ContainerOptions {
   readonly store: string;
   /** A second, caching mount of the store, from which sandboxes read their layers. */
   readonly layerCache?: string;
+  /** crun, which is the default, or runc: a name on the PATH, or an absolute path. */
+  readonly ociRuntime?: string;
   readonly logger: Logger;
   /** A hard limit on all the node's sandboxes together. Each start sets it anew; without one there is none. */
   readonly memoryMb?: number | null;
@@ -39,8 +42,9 @@ export async function openContainerBackend(options: ContainerOptions): Promise<C
   const tree = await findTree(backendFolder(home), hierarchies);
   await noteStore(home, store);
   const programs = await buildPrograms({ store, home });
+  const runtime = await openRuntime(options.ociRuntime, { store, home }, programs);
   const reads = await LayerWatch.open(backendFolder(home), options.logger);
-  const site = { home, store, layerCache: options.layerCache, hierarchies, tree, programs, reads };
+  const site = { home, store, layerCache: options.layerCache, hierarchies, tree, programs, runtime, reads };
   const workshop = await openWorkshop(site).catch((error: unknown) => {
     reads.close();
     throw error;
@@ -54,6 +58,9 @@ export async function openContainerBackend(options: ContainerOptions): Promise<C
   }
   const host = { ...createHost({ ...hierarchies, own: workloadCgroups(tree) }), disk: () => disk.measure() };
   const watch = await ShortageWatch.open(home, host);
-  options.logger.info({ cgroupVersion: tree.version, cgroups: tree.roots }, 'container backend is open');
+  options.logger.info(
+    { cgroupVersion: tree.version, cgroups: tree.roots, runtime: runtime.version },
+    'container backend is open',
+  );
   return new ContainerBackend(site, workshop, await open(sandboxesFolder(home)), options.logger, host, watch);
 }

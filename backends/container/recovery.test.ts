@@ -15,6 +15,7 @@ import { probeHome, sandboxFolder } from './folders.js';
 import { diagnose, leftovers, removeEverything } from './index.js';
 import { launchInstructions } from './launch.js';
 import { readHostConfig } from './oci-config.js';
+import { identifyRuntime } from './runtime.js';
 import { STORE, TestBackend, TestSandbox, exec, placementOf, until } from './testing/test-backend.js';
 
 function startDaemon(t, home: string, mode: string) {
@@ -90,7 +91,11 @@ await t.test('destroy clears a launch that stopped after any of its steps', asyn
     cgroups: await node.cgroups('half'),
     layers: [],
     shortageFile: '/dev/null',
-    host: { ...(await readHostConfig(programs.seccomp)), swapAccounted: false, cpusMax: 0.1 },
+    host: {
+      ...(await readHostConfig(programs.seccomp, await identifyRuntime())),
+      swapAccounted: false,
+      cpusMax: 0.1,
+    },
   });
   // What comes after this step is private to the launch, and ends with its processes.
   const last = steps.findIndex(([name]) => name === 'unshare-mounts');

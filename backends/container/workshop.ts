@@ -13,6 +13,7 @@ import type { Programs } from '../host/programs.js';
 import { type HostTraits, swapLimitFile } from '../host/sandbox-cgroups.js';
 import { backendFolder, sandboxesFolder } from './folders.js';
 import { type HostConfig, readHostConfig } from './oci-config.js';
+import type { Runtime } from './runtime.js';
 import { STAGE, buildStage } from './stage.js';
 
 const HUNG_LAUNCH_MS = 3000;
@@ -22,6 +23,7 @@ export interface Site {
   readonly store: string;
   readonly layerCache?: string;
   readonly programs: Programs;
+  readonly runtime: Runtime;
   readonly hierarchies: Hierarchies;
   readonly tree: CgroupTree;
   readonly reads: LayerWatch;
@@ -42,6 +44,7 @@ export async function openWorkshop({
   store,
   layerCache,
   programs,
+  runtime,
   hierarchies,
   tree,
   reads,
@@ -51,7 +54,7 @@ export async function openWorkshop({
   await makeIdleClass(tree);
   await emptyCgroup(launcherCgroup(tree), HUNG_LAUNCH_MS);
   const host = {
-    ...(await readHostConfig(programs.seccomp)),
+    ...(await readHostConfig(programs.seccomp, runtime)),
     swapAccounted: existsSync(join(tree.roots.memory, swapLimitFile(tree.version))),
     cpusMax: cpuQuota(tree.version, tree.roots.cpu, hierarchies.tops.cpu),
   };

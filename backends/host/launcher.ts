@@ -22,6 +22,8 @@ export type Instruction =
   | readonly ['unshare-mounts']
   | readonly ['mount', type: string, target: string, options: string]
   | readonly ['unmount', target: string]
+  /** Covers the mount, and all below it, with a read-only view. Files that are open for writing stay so. */
+  | readonly ['read-only', target: string]
   /** Uses `loop` if that device still carries `tag`, else a free one. Prints the one that it used. */
   | readonly ['layer', file: string, target: string, tag: string, loop: string, firstId: number, ids: number]
   /** Makes a sparse file with a file system in it, mounts that, and links to its loop device. */

@@ -99,12 +99,13 @@ export class TestBackend {
     return made;
   }
 
-  async reopen(options: { memoryMb?: number | null } = {}): Promise<void> {
+  async reopen(options: { memoryMb?: number | null; ociRuntime?: string } = {}): Promise<void> {
     await this.backend?.close();
     this.backend = await openContainerBackend({
       home: this.home,
       store: this.store,
       logger: SILENT,
+      ociRuntime: process.env.TEST_OCI_RUNTIME,
       ...options,
     });
   }

@@ -11,6 +11,7 @@
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -75,6 +76,12 @@ static void do_unshare_mounts(char **args) {
   must(mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL), "/");
 }
 
+static void do_read_only(char **args) {
+  const unsigned long long attributes[4] = {1 /* struct mount_attr, with MOUNT_ATTR_RDONLY to be set */};
+  must(mount(args[0], args[0], NULL, MS_BIND | MS_REC, NULL), args[0]);
+  must(syscall(SYS_mount_setattr, AT_FDCWD, args[0], AT_RECURSIVE, attributes, sizeof attributes), args[0]);
+}
+
 static void do_stdio(char **args) {
   int file = must(open(args[0], O_RDWR), args[0]);
   must(dup2(file, STDIN_FILENO), args[0]);
@@ -123,6 +130,7 @@ static const struct instruction {
     {"unshare-mounts", 0, do_unshare_mounts},
     {"mount", 3, do_mount},
     {"unmount", 1, do_unmount},
+    {"read-only", 1, do_read_only},
     {"layer", 6, mount_layer},
     {"make-disk", 5, make_disk},
     {"reach-disk", 3, reach_disk},
