@@ -3,7 +3,7 @@ import { z } from 'zod';
 import { action, terminalSize } from './actions.js';
 import { CALL_REQUESTS, type CallReplies } from './calls.js';
 import type { ErrorData } from './errors.js';
-import type { Entry, SandboxEvent } from './events.js';
+import type { Entry, SandboxEvent, StepAccepted } from './events.js';
 import * as field from './fields.js';
 import {
   imageContent,
@@ -93,6 +93,8 @@ export const REQUESTS = {
   /** Waits for a step that was accepted. Like `output`, it is no step itself. With `wake`, an open one wakes. */
   wait: z.strictObject({ ...attempt, step: count, waitMs, wake: z.boolean().nullish(), token: id.nullish() }),
   output: z.strictObject({ ...attempt, step: count, stdoutOffset: count, stderrOffset: count, waitMs }),
+  /** The background processes and terminals that have not ended: those after step `after`, or only `step`. */
+  processes: z.strictObject({ ...attempt, after: count.nullish(), step: count.nullish() }),
   /** Keys for a terminal, or its new size. Bytes before the terminal's own count of input are repeats. */
   terminal: z.strictObject({
     ...attempt,
@@ -224,6 +226,8 @@ export interface Replies extends CallReplies {
   wait: StepProgress;
   /** `ended`: the step has ended and these pieces are its last. */
   output: OutputPieces & { readonly ended: boolean };
+  /** As they were accepted, in order. While `next` is not null, send it as `after`. */
+  processes: { readonly steps: readonly StepAccepted[]; readonly next: number | null };
   /** `offset` is how much input the terminal has taken. Send the rest again. */
   terminal: { readonly offset: number };
   'blob-put': Record<string, never>;

@@ -14,6 +14,7 @@ import { annotate, drain, fault, find, pause, remove, stop, wake } from './lifec
 import { actHere, pauseMatching, stopMatching, wakeMatching } from './matching.js';
 import { open } from './open.js';
 import type { Handler, Parts } from './parts.js';
+import { processes } from './processes.js';
 import { history, list, status } from './queries.js';
 import { step, wait } from './steps.js';
 import { usage } from './usage.js';
@@ -28,6 +29,7 @@ const HANDLERS: { readonly [O in Operation]: Handler<O> } = {
   step,
   wait,
   output,
+  processes,
   terminal,
   'blob-put': blobPut,
   'blob-get': blobGet,

@@ -6,7 +6,7 @@ import { failure, type RollboxError } from '../../actors/protocol/errors.js';
 import type { SandboxSpec } from '../../actors/protocol/options.js';
 import type { CommandEnd, Outcome } from '../../actors/protocol/results.js';
 import type { End, Probed } from './replies.js';
-import { pathIn } from './requests.js';
+import { folderIn, pathIn } from './requests.js';
 
 function nameIn(table: object, number: number): string | undefined {
   return Object.entries(table).find(([, value]) => value === number)?.[0];
@@ -81,7 +81,7 @@ function startProblem(end: End, work: Work, spec: SandboxSpec): string {
     case 'no-user':
       return userProblem(end, work, spec);
     case 'no-folder': {
-      const folder = JSON.stringify(pathIn(spec, 'cwd' in work ? work.cwd : null));
+      const folder = JSON.stringify(folderIn(spec, 'cwd' in work ? work.cwd : null));
       return `cannot enter the working folder ${folder}: ${text}. Make it, or pass another cwd`;
     }
     case 'no-shell':

@@ -55,6 +55,11 @@ export function pathIn(spec: SandboxSpec, path: string | null): string {
   return path.startsWith('/') ? path : `${workdir.replace(/\/$/, '')}/${path}`;
 }
 
+/** A command's folder may also be "~" or below it: its user's home, which only the guest knows. */
+export function folderIn(spec: SandboxSpec, cwd: string | null): string {
+  return cwd !== null && /^~(\/|$)/.test(cwd) ? cwd : pathIn(spec, cwd);
+}
+
 export function hello({ mode, incarnation, session, spec, keptSteps }: Hello): Writer {
   const writer = Writer.request(TYPES.hello).u32(PROTOCOL_VERSION).u8(MODES[mode]).u64(incarnation);
   writer.u32(session).u32(Math.ceil(spec.cpus * 1000));
@@ -154,7 +159,7 @@ export function start(number: number, work: Work, spec: SandboxSpec, secrets: Se
     .u64(microseconds(fields.cpuTimeoutMs))
     .u64(Math.min(fields.limit ?? 0, Number.MAX_SAFE_INTEGER))
     .u64(fields.inputBytes ?? 0)
-    .text(pathIn(spec, fields.path ?? null))
+    .text(('path' in work ? pathIn : folderIn)(spec, fields.path ?? null))
     .text(fields.user ?? spec.image.user)
     .words(typeof fields.command === 'string' ? [fields.command] : (fields.command ?? []))
     .words(environment(work, fields, spec, secrets))

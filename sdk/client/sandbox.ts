@@ -79,6 +79,11 @@ export class Sandbox {
     this.#secrets = secrets;
   }
 
+  /** @internal For the gateway, which streams what the methods here hold whole. */
+  static stepsOf(box: Sandbox): Steps {
+    return box.#steps;
+  }
+
   /** Where it runs, or ran. */
   get node(): string {
     return this.#steps.node;

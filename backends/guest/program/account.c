@@ -103,3 +103,49 @@ bool find_account(const char *user, Account *account) {
   add_primary_group(account);
   return true;
 }
+
+const char *home_of(const Account *account) {
+  return account->home && *account->home == '/' ? account->home : "/";
+}
+
+const char *under_home(const char *path) {
+  return path[0] == '~' && (!path[1] || path[1] == '/') ? path + 1 + strspn(path + 1, "/") : NULL;
+}
+
+typedef struct Name {
+  struct Name *next;
+  unsigned id;
+  const char *text;
+} Name;
+
+// A listing asks for every file, so each table is read once.
+static Name *read_names(const char *path) {
+  enum { NAME, ID = 2, FIELDS };
+  Name *first = NULL, **last = &first;
+  char *table = read_table(path), *row[FIELDS];
+  for (unsigned id; next_row(&table, row, FIELDS);) {
+    if (!parse_id(row[ID], &id)) continue;
+    *last = allocate(sizeof **last);
+    **last = (Name){NULL, id, row[NAME]};
+    last = &(*last)->next;
+  }
+  return first;
+}
+
+static const char *name_in(Name **names, const char *path, unsigned id) {
+  if (!*names) *names = read_names(path);
+  for (const Name *name = *names; name; name = name->next) {
+    if (name->id == id) return name->text;
+  }
+  return NULL;
+}
+
+const char *user_name(uid_t uid) {
+  static Name *users;
+  return name_in(&users, "/etc/passwd", uid);
+}
+
+const char *group_name(gid_t gid) {
+  static Name *groups;
+  return name_in(&groups, "/etc/group", gid);
+}

@@ -16,3 +16,10 @@ typedef struct {
 
 // `user` is a name or a number, then optionally a colon and a group. Numbers, and root, need not be listed.
 bool find_account(const char *user, Account *account);
+// "/" for a user that has none.
+const char *home_of(const Account *account);
+// The rest of a path that is "~" or begins with "~/". NULL for any other.
+const char *under_home(const char *path);
+// NULL for an id that is not listed.
+const char *user_name(uid_t uid);
+const char *group_name(gid_t gid);

@@ -97,7 +97,8 @@ static void write_file(const Work *work) {
   mode_t mode = work->flags & HAS_MODE ? work->mode : replaces ? old.st_mode & 07777 : 0644;
 
   // A file without a name leaves nothing behind if this process is killed. Not every file system has them.
-  snprintf(draft, sizeof draft, ".rollbox-draft-%d-%lld", getpid(), (long long)now());
+  snprintf(draft, sizeof draft, DRAFT_PREFIX "%d-%lld%s", getpid(), (long long)now(),
+           replaces ? DRAFT_REPLACES : "");
   int fd = open(".", O_WRONLY | O_TMPFILE, 0600);
   bool nameless = fd >= 0;
   if (!nameless) fd = checked(open(draft, O_WRONLY | O_CREAT | O_EXCL, 0600));

@@ -191,7 +191,9 @@ static void take_place(const Launch *plan, Account *account) {
     child_fail(NO_USER);
   }
   become(account, plan->on_terminal);
-  if (chdir(plan->folder) < 0) child_fail(NO_FOLDER);
+  const char *within = under_home(plan->folder);
+  if (chdir(within ? home_of(account) : plan->folder) < 0) child_fail(NO_FOLDER);
+  if (within && *within && chdir(within) < 0) child_fail(NO_FOLDER);
 }
 
 Failure probe_launch(const char *user, const char *folder) {

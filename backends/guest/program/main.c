@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "channel.h"
+#include "file_tool.h"
 #include "launch.h"
 #include "unpack.h"
 
@@ -82,6 +83,7 @@ static void on_child(void *unused) {
 int main(int count, char **words) {
   if (count == 2 && !strcmp(words[1], HOLD_OPTION)) hold();
   if (count == 3 && !strcmp(words[1], UNPACK_OPTION)) unpack(words[2]);
+  if (count > 1 && !strcmp(words[1], FILES_OPTION)) file_tool(count - 2, words + 2);
   // Anywhere else, a kill-all would reach processes that are not the sandbox's.
   if (getpid() != 1) die("must be PID 1 of a PID namespace");
   read_options(words + 1);
