@@ -20,6 +20,8 @@ export interface Store {
   readonly bus: Bus;
   /** Random, and the same for every node that shares these streams. */
   readonly clusterId: string;
+  /** Random too, and unlike the id never shown: it seals what the gateway hands out. */
+  readonly secret: string;
   readonly serverVersion: string;
   /** Sends what was published, if the server is there, and rejects what is still in flight. */
   close(): Promise<void>;
@@ -35,13 +37,14 @@ export async function connectStore(options: StoreOptions): Promise<Store> {
     const serverVersion = connection.info?.version ?? '';
     const requester = new Requester(connection, options.logger);
     const api = new JetStreamApi(requester);
-    const { clusterId, shardCount } = await setUp(api, asked);
+    const { clusterId, secret, shardCount } = await setUp(api, asked);
     return {
       journal: createJournal(api, shardCount),
       blobs: createBlobs(api),
       census: createCensus(api),
       bus: createBus(requester),
       clusterId,
+      secret,
       serverVersion,
       async close() {
         await Promise.race([connection.flush().catch(() => {}), delay(FLUSH_WAIT_MS, null, { ref: false })]);

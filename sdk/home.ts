@@ -11,6 +11,7 @@ const nodeFile = z.object({
   url: z.string(),
   token: z.string().nullish(),
   http: z.string().nullish(),
+  metricsToken: z.string().nullish(),
 });
 export type NodeFile = z.infer<typeof nodeFile>;
 

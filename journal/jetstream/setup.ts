@@ -35,8 +35,12 @@ const setupRecord = z.object({
   shardCount: z.int(),
   replicas: z.int(),
   bytesMax: z.number(),
+  /** Absent from an older release's record, until a node adds it. */
+  secret: z.string().optional(),
 });
-export type SetupRecord = z.infer<typeof setupRecord>;
+export type SetupRecord = Required<z.infer<typeof setupRecord>>;
+
+const newSecret = (): string => randomBytes(32).toString('hex');
 
 /** Throws unless this server can keep the journal's promises. */
 export function checkServer(version: string, clustered: boolean, replicas: number): void {
@@ -76,6 +80,7 @@ async function agree(api: JetStreamApi, asked: LayoutRequest, clustered: boolean
     const proposal: SetupRecord = {
       format: 1,
       clusterId: randomBytes(12).toString('hex'),
+      secret: newSecret(),
       shardCount: asked.shardCount ?? (replicas > 1 ? 16 : 4),
       replicas,
       bytesMax: asked.bytesMax ?? (await defaultBytesMax(api, SETUP_PLAN, replicas)),
@@ -84,7 +89,15 @@ async function agree(api: JetStreamApi, asked: LayoutRequest, clustered: boolean
     message = await api.last(SETUP_STREAM, SETUP_SUBJECT);
   }
   if (!message) throw failure('unavailable', 'Another node is setting the cluster up.');
-  return check(setupRecord, decode(message.data), 'set-up record');
+  const { secret, ...record } = check(setupRecord, decode(message.data), 'set-up record');
+  if (secret) return { ...record, secret };
+  await api.store(
+    SETUP_SUBJECT,
+    encode({ ...record, secret: newSecret() }),
+    message.sequence,
+    LIMIT_UNIT_BYTES,
+  );
+  return agree(api, asked, clustered);
 }
 
 async function setUpOnce(api: JetStreamApi, asked: LayoutRequest, clustered: boolean): Promise<SetupRecord> {

@@ -1,6 +1,7 @@
 // `rollbox env`.
 import { hostname } from 'node:os';
 import { failure } from '../../actors/protocol/errors.js';
+import { gatewayVariables } from '../../sdk/gateway/keys.js';
 import { homeFolder } from '../../sdk/home.js';
 import { rememberedConfig } from '../node/config.js';
 import { localNode } from '../node/local-node.js';
@@ -12,6 +13,12 @@ export function urlForOthers(url: string, listen: string | undefined): string {
   return everywhere ? `nats://${hostname()}:${new URL(url).port}` : url;
 }
 
+export function httpForOthers(http: string, httpHost: string | undefined): string {
+  return httpHost === '0.0.0.0' || httpHost === '::'
+    ? `http://${hostname()}:${new URL(http).port || 80}`
+    : http;
+}
+
 export function env(options: { json?: boolean }): void {
   const home = homeFolder();
   const node = localNode(home);
@@ -20,6 +27,10 @@ export function env(options: { json?: boolean }): void {
   const variables = Object.entries({
     ROLLBOX_URL: urlForOthers(node.url, config.listen),
     ROLLBOX_TOKEN: node.token,
+    ROLLBOX_METRICS_TOKEN: node.metricsToken,
+    ...(node.http && node.token
+      ? gatewayVariables(httpForOthers(node.http, config.httpHost), node.token)
+      : {}),
   }).filter((entry): entry is [string, string] => Boolean(entry[1]));
 
   if (options.json) return printJson(Object.fromEntries(variables));

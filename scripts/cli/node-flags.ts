@@ -43,7 +43,8 @@ const GROUPS: Record<string, Flag[]> = {
     ['listen', '--listen <host[:port]>', text, 'open the private NATS server to other hosts, as in 0.0.0.0:4222'],
     ['layerStore', '--layer-store <folder>', (value) => resolve(text(value)), 'where images are kept (default: ROLLBOX_STORE, or in the home)'],
     ['layerCache', '--layer-cache <folder>', (value) => resolve(text(value)), 'a second, caching mount of the store to read layers from'],
-    ['httpPort', '--http-port <port>', whole(0, 65_535), 'the port of /health and /metrics, on loopback (default: a free one)'],
+    ['httpPort', '--http-port <port>', whole(0, 65_535), 'the port of the gateway, /health and /metrics (default: the last one, or a free one)'],
+    ['httpHost', '--http-host <address>', text, 'open that port to other hosts, as in 0.0.0.0 (default: 127.0.0.1)'],
     ['logLevel', '--log-level <level>', logLevel, 'debug, info, warn or error (default: info)'],
   ],
   'Images:': [

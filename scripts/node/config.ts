@@ -53,6 +53,7 @@ const config = z
     registryAuthFile: text,
     swapMb: positive,
     memoryMb: positive,
+    httpHost: text,
     httpPort: z.int().min(0).max(65_535),
     logLevel: text,
   })

@@ -19,22 +19,32 @@ import { VmBackend } from '../../backends/vm/index.js';
 import { openCatalog } from '../../journal/catalog/index.js';
 import { connectStore } from '../../journal/index.js';
 import { ensureServer, stopServer, superviseServer } from '../../journal/server/index.js';
+import { readNodeFile } from '../../sdk/home.js';
 import { systemClock, systemRandom } from '../../sdk/system-world.js';
 import { FULL_VM_PACKAGES, VM_PACKAGES, ensurePackages } from '../setup/packages.js';
 import { credentialsOf, layerStoreOf, rememberConfig, settingsOf, type NodeConfig } from './config.js';
-import { serveHttp, type Health } from './health.js';
+import type { Health } from './health.js';
 import { homePaths, writeHomeFile } from './home-files.js';
+import { metricsTokenOf, serveHttp, type Serving } from './http-port.js';
 import { assumeIdentity, newNodeId, readIdentity } from './identity.js';
 import { lockHome } from './lock.js';
-import { createScraper, type Exposition } from './metrics.js';
+import { createScraper } from './metrics.js';
 import { RecipeReader } from './recipes.js';
 
 const JOURNAL_PROBE_MS = 2000;
 
+function formerHttpPort(home: string): number | undefined {
+  try {
+    return Number(new URL(readNodeFile(home)?.http ?? '').port);
+  } catch {
+    // There was none, or the file is damaged and about to be replaced.
+    return undefined;
+  }
+}
+
 class Daemon {
   private node: RunningNode | null = null;
   private journal: Journal | null = null;
-  private scrape: (() => Promise<Exposition>) | null = null;
   private leaving = false;
   endSupervision = (): void => {};
 
@@ -47,10 +57,11 @@ class Daemon {
   async start(): Promise<void> {
     const { home, config, logger } = this;
     const paths = homePaths(home);
-    const http = await serveHttp(config.httpPort ?? 0, {
-      health: () => this.health(),
-      metrics: async () => this.scrape?.() ?? null,
-    });
+    let beginServing!: (serving: Serving) => void;
+    const http = await serveHttp(
+      { host: config.httpHost, port: config.httpPort, formerPort: formerHttpPort(home) },
+      { health: () => this.health(), serving: new Promise((resolve) => (beginServing = resolve)) },
+    );
     const backend = await openContainerBackend({
       home,
       store: layerStoreOf(home, config),
@@ -64,7 +75,7 @@ class Daemon {
       ? { url: config.url, token: config.token }
       : await ensureServer(privateServer);
     if (!config.url) this.endSupervision = superviseServer(privateServer);
-    const { journal, blobs, bus, clusterId, serverVersion } = await connectStore({
+    const { journal, blobs, bus, clusterId, secret, serverVersion } = await connectStore({
       ...credentialsOf(config),
       url,
       token,
@@ -126,8 +137,12 @@ class Daemon {
     };
     const node = await startNode(id, ports, settingsOf(config));
     this.node = node;
-    this.scrape = createScraper(() => node.usage());
-    writeHomeFile(paths.node, { pid: process.pid, node: id, url, token: token ?? null, http });
+    beginServing({
+      metrics: createScraper(() => node.usage()),
+      gateway: { cluster: { url, tls: credentialsOf(config).tls }, node: id, secret, logger },
+    });
+    const metricsToken = metricsTokenOf(secret);
+    writeHomeFile(paths.node, { pid: process.pid, node: id, url, token: token ?? null, http, metricsToken });
     logger.info({ node: id, cluster: clusterId, serverVersion, http }, 'serving');
   }
 

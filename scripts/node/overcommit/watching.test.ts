@@ -89,7 +89,9 @@ await t.test('on a terminal top refreshes until q, and gives the screen back', a
 });
 
 await t.test('the metrics parse, count what happened, and hold no name of a sandbox', async (t) => {
-  const response = await fetch(`${node.file.http}/metrics`);
+  const response = await fetch(`${node.file.http}/metrics`, {
+    headers: { authorization: `Bearer ${node.file.metricsToken}` },
+  });
   const [type, text] = [response.headers.get('content-type'), await response.text()];
   t.match(type, /^text\/plain; version=0\.0\.4/);
   t.has(Object.fromEntries(parseMetrics(text)), {

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import json
 import os
 import signal
 import uuid
@@ -30,6 +31,19 @@ def node():
             yield real
     finally:
         real.remove()
+
+
+@pytest.fixture(scope="session")
+def gateway(node):
+    """What `rollbox env` prints. While it lives, E2B's and SandboxFusion's variables name this node."""
+    variables = json.loads(node.cli("env", "--json"))
+    with pytest.MonkeyPatch.context() as patch:
+        for variable in [variable for variable in os.environ if variable.startswith("E2B_")]:
+            patch.delenv(variable)
+        for variable, value in variables.items():
+            if not variable.startswith("ROLLBOX_"):
+                patch.setenv(variable, value)
+        yield variables
 
 
 @pytest.fixture

@@ -1,0 +1,19 @@
+// E2B's control plane: the routes that take an API key.
+import { HttpError, numberedForm } from '../errors.js';
+import type { Service } from '../exchange.js';
+import { callerOf } from './access.js';
+import { SANDBOX_ROUTES } from './sandboxes.js';
+
+export const controlPlane: Service = {
+  claims: () => true,
+  errorForm: numberedForm,
+  routes: {
+    ...SANDBOX_ROUTES,
+
+    async '*'(exchange) {
+      await callerOf(exchange);
+      const { request, url } = exchange;
+      throw new HttpError(501, `Rollbox does not support ${request.method} ${url.pathname.slice(0, 200)}.`);
+    },
+  },
+};
