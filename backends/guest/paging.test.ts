@@ -32,3 +32,25 @@ await t.test('a shortage that is over excuses nothing', async (t) => {
   const box = await guestOn(t, patient, process.hrtime.bigint() / 1000n);
   t.has(await box.exec(LOOP, { timeoutMs: 100 }), { outcome: 'timed-out' });
 });
+
+await t.test(
+  "a machine's waits for its host are excused by their sum, however late they are told",
+  async (t) => {
+    const file = join(await scratchFolder(t), 'stall');
+    const tell = (totalUs: number) =>
+      writeFile(file, `0 ${String(totalUs).padStart(19, '0')} 0\n`, { flag: 'r+' });
+    await writeFile(file, '');
+    await tell(3_600_000_000);
+    const box = await (await BareGuest.start(t, patient, { '--stall-fd': file })).connect();
+    t.has(
+      await box.exec('sleep 1000', { timeoutMs: 100 }),
+      { outcome: 'timed-out' },
+      'earlier waits buy nothing',
+    );
+
+    const script = `printf '0 %019d 0\\n' 3601000000 1<>${file}; ${LOOP}`;
+    const { outcome, cpuMs } = await box.exec(script, { cpuTimeoutMs: 200 });
+    t.equal(outcome, 'timed-out');
+    t.ok(cpuMs >= 1200, `the loop had its limit and the second that was told: ${cpuMs} ms`);
+  },
+);

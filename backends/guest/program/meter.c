@@ -84,6 +84,7 @@ void meter_start(Step *step) {
 void meter_restart_clock(Step *step, bool is_setting_up) {
   Clock *clock = &step->meter.clock;
   *clock = (Clock){.group_cpu = group_cpu(), .user_cpu = user_cpu(), .guest_wait = cpu_wait_of(1)};
+  clock->stall_before = machine_stall().told;
   if (is_only_limited(step)) paging_forget();
   clock->since = clock->sampled = now();
   step->meter.is_setting_up = is_setting_up;
@@ -134,7 +135,7 @@ typedef struct {
   Census threads;
   Paging paging;
   double cores_wanted, cores_free;
-  bool is_stalled;
+  Stall stall;
   bool is_joining;  // a new process is waiting for the kernel's cgroup lock, which all sandboxes share
 } Sample;
 
@@ -164,9 +165,11 @@ static void note_paging(Clock *clock, const Sample *sample, Micros span, Micros 
 }
 
 // Even a workload that is asleep may be waiting for the guest or the kernel, which stood still too.
-static void note_stall(Clock *clock, Micros span, Micros used) {
-  clock->paging_cpu += used;
-  clock->held_up += span;
+static void note_stall(Meter *meter, const Sample *sample) {
+  Clock *clock = &meter->clock;
+  Micros elapsed = MAX(sample->time - clock->since, 1);
+  clock->stall = MIN(sample->stall.told - clock->stall_before + sample->stall.expected, elapsed);
+  clock->stall_cpu = clock->stall * MAX(1, (double)meter->cpu / elapsed);
 }
 
 static void note_demand(Step *step, const Sample *sample, Micros span, Micros used) {
@@ -187,17 +190,20 @@ static void advance_clock(Step *step, const Sample *sample) {
   Clock *clock = &step->meter.clock;
   Micros span = sample->time - clock->sampled, used = sample->group_cpu - clock->group_cpu;
   bool has_work = sample->threads.runnable + sample->threads.blocked > 0;
-  if (sample->is_stalled) note_stall(clock, span, used);
-  else if (sample->paging == PAGING_NOW && has_work) note_paging(clock, sample, span, used);
+  note_stall(&step->meter, sample);
+  if (sample->paging == PAGING_NOW && has_work) note_paging(clock, sample, span, used);
   else if (sample->paging == PAGING_LATELY) clock->blocked += span;
   else note_demand(step, sample, span, used);
   clock->sampled = sample->time;
   clock->user_cpu = sample->user_cpu;
   clock->group_cpu = sample->group_cpu;
   clock->guest_wait = sample->guest_wait;
-  clock->starved = clock->held_up + clock->blocked;
-  if (descriptors.cpu < 0 || clock->used >= FAIR_SHARE * clock->demand) return;
-  clock->starved += clock->runnable * (1 - (double)clock->used / clock->demand);
+  Micros starved = clock->held_up + clock->blocked;
+  if (descriptors.cpu >= 0 && clock->used < FAIR_SHARE * clock->demand) {
+    starved += clock->runnable * (1 - (double)clock->used / clock->demand);
+  }
+  // Those spans have their share of the machine's waits in them.
+  clock->starved = clock->stall + starved * (1 - (double)clock->stall / MAX(sample->time - clock->since, 1));
 }
 
 static Micros time_limit(const Step *step) {
@@ -210,11 +216,13 @@ static Micros time_left(const Step *step) {
   return time_limit(step) + MIN(clock->starved, allowance) - (clock->sampled - clock->since);
 }
 
+static Micros cpu_excused(const Clock *clock) { return clock->paging_cpu + clock->stall_cpu; }
+
 static Micros cpu_left(const Step *step) {
   Micros limit = step->work.cpu_timeout_us;
   // A machine's wait for a core shows as CPU time, so it gets the allowance of any other such wait.
   Micros allowance = MAX(ALLOWANCE_LIMITS * limit, descriptors.stall >= 0 ? ALLOWANCE_MIN : 0);
-  return limit + MIN(step->meter.clock.paging_cpu, allowance) - step->meter.cpu;
+  return limit + MIN(cpu_excused(&step->meter.clock), allowance) - step->meter.cpu;
 }
 
 static void enforce(Step *step) {
@@ -223,7 +231,7 @@ static void enforce(Step *step) {
   if (!over_cpu && !(step->work.timeout_us && time_left(step) <= 0)) return;
   step->timed_out = true;
   bool had_its_time = clock->sampled - clock->since - clock->starved >= time_limit(step);
-  if (over_cpu) step->stalled = step->meter.cpu - clock->paging_cpu < (Micros)step->work.cpu_timeout_us;
+  if (over_cpu) step->stalled = step->meter.cpu - cpu_excused(clock) < (Micros)step->work.cpu_timeout_us;
   else step->stalled = !had_its_time && clock->blocked < clock->starved / 2;
   command_abort(step);
 }
@@ -258,7 +266,7 @@ static void take_sample(void) {
   sample.user_cpu = user_cpu();
   unsigned cores = core_count();
   each_process(measure_any, &sample);
-  sample.is_stalled = machine_is_stalled();
+  sample.stall = machine_stall();
   sample.paging = paging_look(sample.threads.blocked > 0);
   sample.cores_wanted = MIN(MIN(sample.threads.runnable, cores), milli_cpus / 1000.0);
   // What the rest of the node leaves. The count includes the sandbox's own threads, and the guest.

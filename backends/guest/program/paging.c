@@ -47,6 +47,14 @@ static bool node_is_short(void) { return holds_later_time(descriptors.shortage);
 
 bool machine_is_stalled(void) { return holds_later_time(descriptors.stall); }
 
+Stall machine_stall(void) {
+  char text[64], *rest;
+  read_file(descriptors.stall, text, sizeof text);
+  Micros until = strtoll(text, &rest, 10), told = strtoll(rest, &rest, 10), told_at = strtoll(rest, NULL, 10);
+  Micros time = real_now();
+  return (Stall){.told = told, .expected = time < until ? time - told_at : 0};
+}
+
 void paging_forget(void) {
   has_swapped();
   looked = now();

@@ -9,7 +9,14 @@ typedef enum {
   PAGING_LATELY,
 } Paging;
 
-// The host has kept this whole virtual machine waiting, which its kernel counts as time that processes ran.
+// How long the host has kept this whole virtual machine waiting, which its kernel counts as time that processes ran.
+typedef struct {
+  Micros told;      // since it started
+  Micros expected;  // the time since the host last told, while more is likely to come
+} Stall;
+
+Stall machine_stall(void);
+// The host has told of a wait just now.
 bool machine_is_stalled(void);
 // Leaves all that has happened so far out of the next look.
 void paging_forget(void);

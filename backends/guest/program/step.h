@@ -54,6 +54,7 @@ typedef struct {
   Micros runnable, demand, used;
   Micros held_up;     // by paging; or by the guest or the host, while the sandbox had nothing to run
   Micros blocked;     // on a kernel lock or the disk, while every core was taken or soon after paging
+  Micros stall_before, stall, stall_cpu;  // the machine's waits: until the start, since, and as CPU time
   Micros starved;     // all that is not charged
   Micros paging_cpu;  // what the kernel used in the sandbox's name while the node was paging it
 } Clock;

@@ -13,7 +13,7 @@
 
 #include "init.h"
 
-enum { WORDS_MAX = 256, SEED_CHARS = 64, FREEZE_WAIT_US = 1000000, EXCUSE_AHEAD_US = 1000000 };
+enum { WORDS_MAX = 256, SEED_CHARS = 64, FREEZE_WAIT_US = 1000000, EXCUSE_AHEAD_US = 2000000 };
 
 static int port;
 static char input[8192], output[16384], answer[256];
@@ -56,11 +56,12 @@ static void do_time(char **words) {
 
 // excuse US: the host has kept the machine waiting for so long, and the guest is not to charge as much.
 static void do_excuse(char **words) {
-  static long long until;
-  long long now = monotonic_us();
-  if (until < now) until = now;
-  if (until > now + EXCUSE_AHEAD_US) until = now + EXCUSE_AHEAD_US;
-  write_file(STALL, "%019lld\n", until += atoll(words[0]));
+  static long long until, total;
+  long long now = monotonic_us(), waited = atoll(words[0]);
+  // A host that is crowded now will probably have more to tell, and be late with it.
+  long long next = now + (2 * waited < EXCUSE_AHEAD_US ? 2 * waited : EXCUSE_AHEAD_US);
+  if (until < next) until = next;
+  write_file(STALL, "%019lld %019lld %019lld\n", until, total += waited, now);
 }
 
 // Answers the bytes of file cache that the workload holds.
