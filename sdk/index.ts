@@ -4,6 +4,7 @@ export { CallerError, PlatformError, RollboxError, WorkloadError } from '../acto
 export { CALL_DEFAULTS, CALL_LIMITS } from '../actors/protocol/calls.js';
 export { LANGUAGES, type Language } from '../actors/protocol/languages.js';
 export { DEFAULTS, LIMITS } from '../actors/protocol/limits.js';
+export { PORT_LIMITS } from '../actors/protocol/ports.js';
 
 export type { IndexOptions } from './client/archive.js';
 export type {
@@ -22,6 +23,9 @@ export type { Client } from './client/client.js';
 export type { Files } from './client/files.js';
 export type { BuildOptions, BuildProgress, BuildResult, BuildStep } from './client/image-builder.js';
 export type * from './client/images.js';
+export type { Connection } from './client/connection.js';
+export type { Forward } from './client/forward.js';
+export type { ForwardOptions, PortOptions, Ports } from './client/ports.js';
 export type { Process, Stdin, Terminal } from './client/process.js';
 export type { Sandbox } from './client/sandbox.js';
 export type * from './client/types.js';

@@ -18,6 +18,7 @@ const KNOWN_EVENTS: Readonly<Record<JournalEvent['type'], true>> = {
   'step-accepted': true,
   captured: true,
   'step-finished': true,
+  'port-opened': true,
   annotated: true,
   ended: true,
   paused: true,

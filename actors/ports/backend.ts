@@ -3,6 +3,7 @@ import type { Reclaimable } from '../protocol/events.js';
 import type { Use } from '../protocol/info.js';
 import type { Accelerator, BackendKind, ResolvedImage, SandboxSpec } from '../protocol/options.js';
 import type { CommandEnd, FileEntry, OutputPieces } from '../protocol/results.js';
+import type { PortAnswer, PortCall } from './connections.js';
 import type { ScreenResult, ScreenWork } from './screen.js';
 
 /** Bytes for a step. Reading may stall while the store is away, and may start again from any offset. */
@@ -108,6 +109,8 @@ export interface Guest {
   /** Gives a terminal the part of `data` that is new to it, as far as it has room. Returns its count of input. */
   type(number: number, offset: number, data: Uint8Array): Promise<number>;
   resize(number: number, size: TerminalSize): Promise<void>;
+  /** Throws `unsupported` if the guest is too old, or the machine has none. */
+  port(call: PortCall): Promise<PortAnswer>;
 }
 
 export interface Placement {

@@ -28,6 +28,10 @@ const CODES = {
   'cannot-snapshot': ['workload', false],
   /** The sandbox's own kernel panicked, or it shut itself down. */
   crashed: ['workload', false],
+  /** Nothing in the sandbox accepts connections on that port. */
+  'port-closed': ['workload', false],
+  /** The server in the sandbox reset the connection, or closed it before it had read what was sent. */
+  'port-reset': ['workload', false],
 
   evicted: ['platform', false],
   lost: ['platform', false],
@@ -38,6 +42,8 @@ const CODES = {
   'host-disk': ['platform', false],
   /** The command timed out because the node starved it. */
   stalled: ['platform', false],
+  /** The guest gave up a connection because its caller was not heard for too long. */
+  'port-lost': ['platform', false],
   'layer-unreadable': ['platform', false],
   'start-failed': ['platform', false],
   /** A child of a fork that could not be made whole. */

@@ -123,6 +123,8 @@ export type SandboxEvent =
   | StepAccepted
   | Captured
   | StepFinished
+  /** The first time that a caller asks for this port, whether or not anything listens. No bytes are recorded. */
+  | { readonly type: 'port-opened'; readonly port: number; readonly caller: string }
   | { readonly type: 'annotated'; readonly values: Readonly<Record<string, unknown>> }
   | Ended;
 

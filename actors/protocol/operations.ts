@@ -17,6 +17,7 @@ import {
 import { SANDBOX_STATUSES, type NodeInfo, type NodeUsage, type SandboxInfo } from './info.js';
 import { LIMITS } from './limits.js';
 import { ifExists, origin, sandboxOptions } from './options.js';
+import { PORT_REQUESTS, type PortReplies } from './ports.js';
 import type { OutputPieces, StepEnd } from './results.js';
 import {
   jobQuery,
@@ -143,6 +144,7 @@ export const REQUESTS = {
   fault: z.strictObject({ name, kind: z.enum(FAULT_KINDS) }),
 
   ...CALL_REQUESTS,
+  ...PORT_REQUESTS,
 
   'image-find': z.strictObject({ name }),
   /** With `all`, content and cache names too. Send later pages to the `node` of the first. */
@@ -206,7 +208,7 @@ export type JobProgress<Result> =
   | { readonly status: 'done'; readonly result: Result }
   | { readonly status: 'failed'; readonly error: ErrorData };
 
-export interface Replies extends CallReplies {
+export interface Replies extends PortReplies, CallReplies {
   /** While 'pending', send the same request again to `node`. `progress` says what that node is setting up. */
   open:
     | {

@@ -16,6 +16,7 @@ export const sandboxMachine = createMachine({
       on: {
         'step-accepted': 'running',
         captured: 'running',
+        'port-opened': 'running',
         'step-finished': 'running',
         opened: 'running',
         annotated: 'running',

@@ -29,6 +29,8 @@ export interface SandboxState {
   readonly open: readonly StepAccepted[];
   /** Of the open steps. */
   readonly captures: readonly Captured[];
+  /** Those that callers have asked for. */
+  readonly ports: readonly number[];
   readonly activeAtMs: number;
   /** When it last went from resting to running a step. */
   readonly busySinceMs: number;
@@ -57,6 +59,7 @@ function begin(before: SandboxState | null, event: Created, atMs: number): Sandb
     positions: 0,
     open: NONE,
     captures: NONE,
+    ports: NONE,
     activeAtMs: atMs,
     busySinceMs: atMs,
     storedBytes: 0,
@@ -87,6 +90,7 @@ function copyOf(state: SandboxState): { -readonly [K in keyof SandboxState]: San
     positions: state.positions,
     open: state.open,
     captures: state.captures,
+    ports: state.ports,
     activeAtMs: state.activeAtMs,
     busySinceMs: state.busySinceMs,
     storedBytes: state.storedBytes,
@@ -146,6 +150,8 @@ export function evolve(state: SandboxState | null, event: SandboxEvent, atMs: nu
     case 'captured':
       assert(openStep(state, event.number), 'files were captured for a step that was not open');
       return { ...state, captures: [...state.captures, event] };
+    case 'port-opened':
+      return { ...state, ports: [...state.ports, event.port], activeAtMs: atMs };
     case 'paused':
     case 'reclaimed':
     case 'held':

@@ -15,6 +15,7 @@ import { actHere, pauseMatching, stopMatching, wakeMatching } from './matching.j
 import { open } from './open.js';
 import type { Handler, Parts } from './parts.js';
 import { processes } from './processes.js';
+import { PORT_HANDLERS } from './ports.js';
 import { history, list, status } from './queries.js';
 import { step, wait } from './steps.js';
 import { usage } from './usage.js';
@@ -51,6 +52,7 @@ const HANDLERS: { readonly [O in Operation]: Handler<O> } = {
   drain,
   fault,
   ...CALL_HANDLERS,
+  ...PORT_HANDLERS,
   ...IMAGE_HANDLERS,
 };
 

@@ -13,7 +13,7 @@ import { endOf, requireStep, wakeFor } from './steps.js';
 /** When the guest answers early with nothing, the step is ending or bytes are held back. This paces the caller. */
 const PACE_MS = 50;
 
-async function withGuest<T>({ actor }: Target, use: (guest: Guest) => Promise<T>): Promise<T> {
+export async function withGuest<T>({ actor }: Target, use: (guest: Guest) => Promise<T>): Promise<T> {
   const away = (): Error =>
     failure('unavailable', "The sandbox's guest is not connected.", { details: { retryAfterMs: PACE_MS } });
   if (!actor?.guest) throw away();

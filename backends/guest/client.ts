@@ -1,9 +1,11 @@
 import type { Source, TerminalSize, Work, WorkResult } from '../../actors/ports/backend.js';
+import type { PortAnswer, PortCall } from '../../actors/ports/connections.js';
 import { failure } from '../../actors/protocol/errors.js';
 import type { OutputPieces } from '../../actors/protocol/results.js';
 import { commandEnd, errorOf, forgottenError, probeError, sawOomKill, stalledError } from './ends.js';
 import { lostError, type Link } from './link.js';
 import type { ConnectedGuest, GuestOptions, Inheritance } from './options.js';
+import { ownerRequest, portAnswer, portRequest, PORTS_REVISION } from './ports.js';
 import * as replies from './replies.js';
 import * as requests from './requests.js';
 import type { Secrets } from './secrets.js';
@@ -34,6 +36,8 @@ export class GuestClient implements ConnectedGuest {
     private secrets: Secrets,
   ) {
     this.highWater = this.lastStep = Math.max(0, guestsHighWater - this.inGuest(0));
+    if (options.inheritance && link.revision >= PORTS_REVISION)
+      link.call(ownerRequest(options.placement.id), ignore).catch(ignore);
   }
 
   private inGuest(number: number): number {
@@ -262,6 +266,14 @@ export class GuestClient implements ConnectedGuest {
 
   async resize(number: number, size: TerminalSize): Promise<void> {
     await this.link.call(requests.resize(this.inGuest(number), size), ignore);
+  }
+
+  async port(call: PortCall): Promise<PortAnswer> {
+    if (this.link.revision >= PORTS_REVISION) return this.link.call(portRequest(call), portAnswer);
+    throw failure(
+      'unsupported',
+      "This sandbox's guest is from a release without ports. Start a new sandbox; on a disk of your own, install the guest again.",
+    );
   }
 
   async setClock(state: 'stopped' | 'running'): Promise<void> {

@@ -30,6 +30,8 @@ export function lostError(reason: string): RollboxError {
 }
 
 export class Link {
+  /** The guest's. It hangs up on a request that it is too old for. */
+  revision = 0;
   private readonly calls = new Map<number, Call>();
   private lastId = HELLO_ID;
   private session = 0;
@@ -46,10 +48,11 @@ export class Link {
   async dial(mode: requests.Hello['mode']): Promise<replies.Greeting> {
     const { placement, openSteps, connect, inheritance } = this.options;
     const { lastStep = 0, processes = [] } = inheritance ?? {};
-    const keptSteps =
+    const steps =
       mode === 'adopt'
         ? [...processes.map(requests.ifBegun), ...(openSteps ?? []).map((number) => lastStep + number)]
         : [];
+    const keptSteps = [requests.ASKS_REVISION, ...steps];
     const socket = await connect();
     const greeting = this.listen(socket);
     socket.write(requests.hello({ ...placement, mode, session: this.session, keptSteps }).frame(HELLO_ID));
@@ -89,6 +92,7 @@ export class Link {
       return greeting;
     }
     this.session = greeting.session;
+    this.revision = greeting.revision;
     this.socket = socket;
     for (const call of this.calls.values()) socket.write(call.frame);
     return greeting;

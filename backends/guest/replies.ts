@@ -11,6 +11,8 @@ export interface Welcome {
   readonly session: number;
   readonly highWater: number;
   readonly memo: Buffer;
+  /** Counts what was added to this version of the protocol. */
+  readonly revision: number;
 }
 export type Greeting =
   | Welcome
@@ -22,7 +24,8 @@ export function greeting(reader: Reader): Greeting {
   if (version !== PROTOCOL_VERSION) return { verdict: 'other-version', version };
   const verdict = VERDICTS[reader.u8(VERDICTS.length - 1)]!;
   if (verdict !== 'welcome') return { verdict };
-  return { verdict, session: reader.u32(), highWater: reader.u32(), memo: reader.bytes(FRAME_BYTES_MAX) };
+  const [session, highWater, memo] = [reader.u32(), reader.u32(), reader.bytes(FRAME_BYTES_MAX)];
+  return { verdict, session, highWater, memo, revision: reader.done ? 0 : reader.u32() };
 }
 
 export interface Piece extends OutputPiece {

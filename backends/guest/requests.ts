@@ -39,6 +39,9 @@ const DEFAULT_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/b
 /** In `keptSteps`: the step is kept only if it is no longer queued. */
 export const ifBegun = (number: number): number => number + 2 ** 31;
 
+/** First in `keptSteps`: asks for the guest's revision. No step has this number, so a guest without one ignores it. */
+export const ASKS_REVISION = 0;
+
 export interface Hello {
   readonly mode: keyof typeof MODES;
   readonly incarnation: number;

@@ -9,6 +9,7 @@ import { type Group, Site } from './driver.js';
 import { fileRows } from './file-rows.js';
 import { lifecycleRows } from './lifecycle-rows.js';
 import { pauseRows, restRows } from './pause-rows.js';
+import { portRows } from './port-rows.js';
 import { shellRows } from './shell-rows.js';
 import { snapshotRows } from './snapshot-rows.js';
 import { wreckingRows } from './wrecking-rows.js';
@@ -19,6 +20,7 @@ const GROUPS = {
   commands: commandRows,
   shell: shellRows,
   background: backgroundRows,
+  ports: portRows,
   files: fileRows,
   disk: diskRows,
   adoption: adoptionRows,
@@ -31,7 +33,7 @@ type GroupName = keyof typeof GROUPS;
 /** Where the whole would take too long for one file, each of these has its own. */
 export const PARTS = {
   commands: ['commands'],
-  sessions: ['shell', 'background', 'adoption'],
+  sessions: ['shell', 'background', 'ports', 'adoption'],
   files: ['files', 'disk'],
   life: ['lifecycle', 'rest', 'pausing'],
   snapshots: ['snapshots'],

@@ -1,5 +1,6 @@
 // The guest port of a full VM: its screen, and the guest inside it if it has one.
 import type { Guest, TerminalSize, Work, WorkResult } from '../../actors/ports/backend.js';
+import type { PortAnswer, PortCall } from '../../actors/ports/connections.js';
 import type { ScreenResult, ScreenWork } from '../../actors/ports/screen.js';
 import { failure } from '../../actors/protocol/errors.js';
 import type { Accelerator } from '../../actors/protocol/options.js';
@@ -70,6 +71,10 @@ export class VmGuest implements Guest {
     return this.#requireInside().resize(number, size);
   }
 
+  async port(call: PortCall): Promise<PortAnswer> {
+    return this.#requireInside().port(call);
+  }
+
   /** With no guest to stop its processes, the whole machine is saved at once. */
   async freeze(): Promise<void> {
     this.#screen.setFrozen(true);
@@ -98,7 +103,7 @@ export class VmGuest implements Guest {
     if (this.inside) return this.inside;
     throw failure(
       'unsupported',
-      'This disk has no Rollbox guest, so it runs no commands or file calls. Use the screen, keyboard, mouse and serial port, or install the guest (docs/vms.md) and import the disk with --guest.',
+      'This disk has no Rollbox guest, so it runs no commands or file calls, and has no ports. Use the screen, keyboard, mouse and serial port, or install the guest (docs/vms.md) and import the disk with --guest.',
     );
   }
 }

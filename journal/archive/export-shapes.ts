@@ -68,6 +68,7 @@ const event = values
       },
       'step-finished': { number: count, result: result.nullish(), error: error.nullish() },
       captured: { number: count, image },
+      'port-opened': { port: count, caller: text },
       annotated: { values },
       ended: { ...reason, error },
       ...{ paused: reason, woken: reason, reclaimed: reason, held: reason, 'hold-lifted': reason },

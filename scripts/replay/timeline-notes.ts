@@ -49,6 +49,12 @@ function wordsFor(event: TimedEvent, sandbox: SandboxInfo): Words | null {
     }
     case 'opened':
       return ['resumed', `worker ${event.caller} took over`, 'warning'];
+    case 'port-opened':
+      return [
+        'port',
+        `${event.port} opened by ${event.caller || 'a caller'}; its traffic is not recorded`,
+        'plain',
+      ];
     case 'paused':
     case 'woken':
       return [event.type, event.reason, 'warning'];

@@ -83,6 +83,7 @@ export class Link {
   /** Rejects each request and pause that is under way. */
   readonly #pending = new Set<(error: Error) => void>();
   readonly #onProgress: LinkPorts['onProgress'];
+  readonly #releases = new Set<() => void>();
   readonly #told = new Set<string>();
   #closed = false;
 
@@ -110,7 +111,14 @@ export class Link {
     return this.#closed;
   }
 
+  /** `release` may still send a request, but gets no reply. Returns a function that takes it back. */
+  beforeClose(release: () => void): () => void {
+    this.#releases.add(release);
+    return () => void this.#releases.delete(release);
+  }
+
   close(): void {
+    for (const release of this.#releases) release();
     this.#closed = true;
     for (const reject of this.#pending) reject(closedError());
     this.#pending.clear();

@@ -141,7 +141,7 @@ export class JournalJudge implements StoreObserver {
     else if (event.type === 'step-accepted') this.accept(attempt, event);
     else if (event.type === 'step-finished') return this.finish(attempt, event);
     else if (event.type === 'ended') return this.end(attempt, event);
-    else if (event.type !== 'woken' && event.type !== 'hold-lifted') return;
+    else if (event.type !== 'woken' && event.type !== 'hold-lifted' && event.type !== 'port-opened') return;
     attempt.activeAtMs = nowMs;
     attempt.outageMsWhenActive = absences.outageMs(attempt.created.node);
   }

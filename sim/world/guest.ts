@@ -1,8 +1,10 @@
 import type { Guest, Source, Work, WorkResult } from '../../actors/ports/backend.js';
+import type { PortAnswer, PortCall } from '../../actors/ports/connections.js';
 import { RollboxError, failure } from '../../actors/protocol/errors.js';
 import type { OutputPieces } from '../../actors/protocol/results.js';
 import type { Box } from './box.js';
 import { piecesOf } from './files.js';
+import { servePort } from './ports.js';
 import type { SimProcess } from './process.js';
 import type { Run } from './run.js';
 
@@ -90,6 +92,10 @@ export class SimGuest implements Guest {
 
   resize(): Promise<void> {
     return this.call((answer) => answer());
+  }
+
+  port(call: PortCall): Promise<PortAnswer> {
+    return this.call((answer) => servePort(this.box, call, answer));
   }
 
   private async feed(run: Run, source: Source, answer: Answer<never>): Promise<void> {

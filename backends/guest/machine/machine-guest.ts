@@ -2,6 +2,7 @@
 // call that needs it, and saved again afterwards.
 import { EventEmitter, once } from 'node:events';
 import type { Guest, Placement, TerminalSize, Work, WorkResult } from '../../../actors/ports/backend.js';
+import { noNews, type PortAnswer, type PortCall } from '../../../actors/ports/connections.js';
 import { hasCode } from '../../../actors/protocol/errors.js';
 import type { Accelerator } from '../../../actors/protocol/options.js';
 import type { OutputPieces } from '../../../actors/protocol/results.js';
@@ -140,6 +141,12 @@ export class MachineGuest implements Guest {
 
   resize(number: number, size: TerminalSize): Promise<void> {
     return this.#awake(this.client.resize(number, size));
+  }
+
+  /** A read does not keep a frozen sandbox's machine from being saved. */
+  async port(call: PortCall): Promise<PortAnswer> {
+    if (call.kind !== 'read' || this.isFrozen) return this.#awake(this.client.port(call));
+    return (await this.#unless('frozen', this.client.port(call))) ?? noNews(call);
   }
 
   /** Stops the guest's clock and the workload. The machine runs on. */

@@ -11,6 +11,7 @@
 #include "file_calls.h"
 #include "launch.h"
 #include "paging.h"
+#include "ports.h"
 #include "step.h"
 
 typedef struct {
@@ -37,6 +38,7 @@ static void hang_up(Connection *connection) {
     step->end_request = step->feed.request = step->content.request = 0;
   }
   output_drop_waiters();
+  ports_drop_waiters();
 }
 
 static void send_to(Connection *connection, uint32_t id, const Bytes *body) {
@@ -49,6 +51,14 @@ void reply(uint32_t *id, Bytes *body) {
   if (*id != 0 && host.fd >= 0) send_to(&host, *id, body);
   *id = 0;
   bytes_free(body);
+}
+
+bool channel_has_host(void) { return host.fd >= 0; }
+
+bool channel_has_room(void) { return host.out.size < 2 * PIECE_BYTES_MAX; }
+
+static bool asks_revision(const Hello *hello) {
+  return hello->kept.size > 0 && !memcmp(hello->kept.data, &(uint32_t){ASKS_REVISION}, sizeof(uint32_t));
 }
 
 static Verdict judge(const Hello *hello) {
@@ -88,6 +98,7 @@ static void greet(const Request *request) {
     put_u32(&body, session);
     put_u32(&body, high_water);
     put_span(&body, (Span){memo.data, memo.size});
+    if (asks_revision(&request->hello)) put_u32(&body, REVISION);
     host.fd = newcomer.fd;
     newcomer.fd = -1;
     send_to(&host, request->id, &body);
@@ -129,6 +140,9 @@ static void serve(Request *request) {
       return;
     case PROBE:
       serve_probe(request);
+      return;
+    case PORT_OPEN ... PORT_OWNER:
+      ports_serve(request);
       return;
     case MEMO:
       bytes_free(&memo);
@@ -194,8 +208,11 @@ static void on_caller(void *unused) {
   on_readable(&newcomer);
 }
 
-void channel_watch(void) {
+void channel_flush(void) {
   if (!bytes_flush(&host.out, host.fd)) hang_up(&host);
+}
+
+void channel_watch(void) {
   // A host that does not read its answers gets to ask nothing more.
   bool listens = host.out.size < FRAME_BYTES_MAX;
   watch(host.fd, (listens ? POLLIN : 0) | (host.out.size ? POLLOUT : 0), listens ? on_readable : NULL, &host);

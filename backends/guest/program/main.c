@@ -13,6 +13,7 @@
 #include "channel.h"
 #include "file_tool.h"
 #include "launch.h"
+#include "ports.h"
 #include "unpack.h"
 
 #define NOBODY 65534
@@ -98,8 +99,11 @@ int main(int count, char **words) {
   mallopt(M_TRIM_THRESHOLD, 2 << 20);
   for (;;) {
     steps_advance();
+    ports_advance();
     watch(child_signals, POLLIN, on_child, NULL);
     steps_watch();
+    channel_flush();
+    ports_watch();
     channel_watch();
     loop_wait();
   }

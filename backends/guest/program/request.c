@@ -96,13 +96,15 @@ bool parse_request(Span frame, Request *request) {
   *request = (Request){.frame = frame};
   if (4 + (size_t)u32(&reader) != frame.size) return false;
   request->id = number(&reader, 4, 1, UINT32_MAX);
-  request->type = number(&reader, 1, HELLO, PROBE);
+  request->type = number(&reader, 1, HELLO, PORT_OWNER);
   if (request->type >= START && request->type <= RESIZE) request->number = number(&reader, 4, 1, STEP_NUMBER_MAX);
+  if (request->type >= PORT_OPEN && request->type <= PORT_CLOSE) request->connection = u64(&reader);
   switch (request->type) {
     case HELLO:
       parse_hello(&reader, &request->hello);
       break;
     case MEMO:
+    case PORT_OWNER:
       request->data = span(&reader);
       break;
     case START:
@@ -134,6 +136,21 @@ bool parse_request(Span frame, Request *request) {
     case PROBE:
       request->work.user = text(&reader);
       request->work.path = text(&reader);
+      break;
+    case PORT_OPEN:
+      request->port = number(&reader, 4, 1, UINT16_MAX);
+      request->wait_ms = u32(&reader);
+      break;
+    case PORT_WRITE:
+    case PORT_READ:
+      request->offsets[0] = u64(&reader);
+      request->wait_ms = u32(&reader);
+      if (request->type == PORT_READ) break;
+      request->is_last = number(&reader, 1, 0, 1);
+      request->data = span(&reader);
+      break;
+    case PORT_CLOSE:
+      request->resets = number(&reader, 1, 0, 1);
       break;
   }
   return reader.ok && reader.rest.size == 0;

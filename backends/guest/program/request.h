@@ -3,6 +3,10 @@
 #include "bytes.h"
 
 #define PROTOCOL_VERSION 1
+// Counts what was added to this version. A host that asks for it sends nothing that the guest is too old for.
+#define REVISION 1
+// In a hello's `kept`, where guests without a revision pass over it: no step has this number.
+#define ASKS_REVISION 0
 #define FRAME_BYTES_MAX (5u << 20)
 #define PIECE_BYTES_MAX (256u << 10)
 #define OUTPUT_BYTES_MAX (64u << 20)
@@ -10,7 +14,11 @@
 // Added to a number in a hello's `kept`: the step is kept only if it is no longer queued.
 #define IF_BEGUN (1u << 31)
 
-typedef enum { HELLO = 1, MEMO, START, FORGET, FEED, OUTPUT, CONTENT, TYPE, RESIZE, CLOCK, TAKEN, PROBE } RequestType;
+typedef enum {
+  HELLO = 1, MEMO, START, FORGET, FEED, OUTPUT, CONTENT, TYPE, RESIZE, CLOCK, TAKEN, PROBE,
+  // From revision 1 on.
+  PORT_OPEN, PORT_WRITE, PORT_READ, PORT_CLOSE, PORT_OWNER,
+} RequestType;
 typedef enum { FRESH, ADOPT, RESUME } HelloMode;
 typedef enum { EXEC = 1, SHELL, TERMINAL, SIGNAL, INPUT, KILL_ALL, WRITE, READ, LIST, REMOVE } Kind;
 
@@ -56,6 +64,9 @@ typedef struct {
   uint32_t wait_ms, columns, rows;
   bool stops_clock;
   uint32_t taken_mib;
+  uint64_t connection;
+  uint16_t port;
+  bool is_last, resets;
   Span data;
   Span frame;  // what all the pointers above point into
 } Request;

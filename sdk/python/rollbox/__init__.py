@@ -6,7 +6,10 @@ from ._branch_origin import HistorySource
 from ._client import Client
 from ._connect import connect
 from ._files import Files
+from ._forward import Forward
 from ._images import Images
+from ._port_connection import Connection
+from ._ports import Ports
 from ._process import Process, Stdin, Terminal
 from ._sandbox import Sandbox
 from ._screen import Keyboard, Mouse, Serial
@@ -51,9 +54,11 @@ __all__ = [
     "ClusterStatus",
     "CollectionReport",
     "CommandResult",
+    "Connection",
     "FileChange",
     "FileEntry",
     "Files",
+    "Forward",
     "History",
     "HistoryCall",
     "HistorySource",
@@ -71,6 +76,7 @@ __all__ = [
     "OutputChunk",
     "Page",
     "PlatformError",
+    "Ports",
     "Prefetched",
     "Process",
     "RegistryCredentials",

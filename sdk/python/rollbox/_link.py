@@ -7,7 +7,7 @@ import secrets
 import socket
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from random import SystemRandom
 from typing import Literal, NamedTuple, Protocol
@@ -117,6 +117,7 @@ class Link:
         self._told: set[str] = set()
         #: Each request and pause that is under way.
         self._pending: set[asyncio.Future[Answer]] = set()
+        self._releases: dict[Callable[[], Awaitable[None]], asyncio.AbstractEventLoop] = {}
 
     @property
     def caller(self) -> str:
@@ -131,7 +132,23 @@ class Link:
         self._told.add(message)
         self._on_progress(message)
 
+    def before_close(self, release: Callable[[], Awaitable[None]]) -> Callable[[], None]:
+        """Has `release` run on this event loop when the link closes. Returns a function that takes it back."""
+        self._releases[release] = asyncio.get_running_loop()
+
+        def forget() -> None:
+            self._releases.pop(release, None)
+
+        return forget
+
     async def close(self) -> None:
+        here = asyncio.get_running_loop()
+        releases = list(self._releases.items())
+        for release, loop in releases:
+            if loop is not here and not loop.is_closed():
+                loop.call_soon_threadsafe(lambda start: asyncio.ensure_future(start()), release)
+        if own := [release() for release, loop in releases if loop is here]:
+            await asyncio.gather(*own)
         self.closed = True
         for future in list(self._pending):
             with contextlib.suppress(RuntimeError):  # Its loop has closed, so nobody waits for it.

@@ -7,14 +7,18 @@ from .. import _branch, _client, _connect, _files, _images, _process, _sandbox, 
 from .._branch_origin import HistorySource
 from ..types import IfExists, Labels, SandboxStatus, StepDifference
 from ._bridge import Blocking, blocking, blocking_as, connecting, iterating, run
+from ._ports import Connection, Forward, Ports
 
 __all__ = [
     "Branch",
     "Client",
+    "Connection",
     "Files",
+    "Forward",
     "Images",
     "Keyboard",
     "Mouse",
+    "Ports",
     "Process",
     "Sandbox",
     "Serial",
