@@ -129,8 +129,13 @@ await t.test("the host's /proc and /sys are masked", async (t) => {
   t.equal(await box.text('find /dev -type b'), '');
 });
 
-await t.test('a sandbox adds four file systems to the host', async (t) => {
-  const devices = async (sandbox) => (await sandbox.text('cut -d" " -f3 /proc/self/mountinfo')).split('\n');
-  const shared = new Set(await devices(other));
-  t.equal(new Set((await devices(box)).filter((device) => !shared.has(device))).size, 4);
-});
+await t.test(
+  'a sandbox adds four file systems to the host, and under runc one for each masked folder',
+  async (t) => {
+    const { runtime, maskedFolders } = (await node.backend.workshop()).host;
+    const masks = runtime.kind === 'runc' ? maskedFolders.length : 0;
+    const devices = async (sandbox) => (await sandbox.text('cut -d" " -f3 /proc/self/mountinfo')).split('\n');
+    const shared = new Set(await devices(other));
+    t.equal(new Set((await devices(box)).filter((device) => !shared.has(device))).size, 4 + masks);
+  },
+);

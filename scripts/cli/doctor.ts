@@ -47,7 +47,7 @@ export async function doctor(options: { json?: boolean }): Promise<void> {
   const store = layerStoreOf(home, { ...rememberedConfig(home), ...givenConfig({}) });
   const checks = [
     packagesFinding(),
-    ...(await diagnose({ home, store })),
+    ...(await diagnose({ home, store, ociRuntime: rememberedConfig(home).ociRuntime })),
     await diagnoseMachines({ home, store }),
     ...diskFindings(home),
     await nodeFinding(home),

@@ -15,6 +15,10 @@ function text(value: string): string {
   throw new InvalidArgumentError('It must not be empty.');
 }
 
+function program(value: string): string {
+  return value.includes('/') ? resolve(value) : text(value);
+}
+
 function nodeId(value: string): string {
   if (ID_PATTERN.test(value)) return value;
   throw new InvalidArgumentError(
@@ -45,6 +49,7 @@ const GROUPS: Record<string, Flag[]> = {
     ['layerCache', '--layer-cache <folder>', (value) => resolve(text(value)), 'a second, caching mount of the store to read layers from'],
     ['httpPort', '--http-port <port>', whole(0, 65_535), 'the port of the gateway, /health and /metrics (default: the last one, or a free one)'],
     ['httpHost', '--http-host <address>', text, 'open that port to other hosts, as in 0.0.0.0 (default: 127.0.0.1)'],
+    ['ociRuntime', '--oci-runtime <program>', program, 'what starts its containers: crun or runc, by name or path (default: crun)'],
     ['logLevel', '--log-level <level>', logLevel, 'debug, info, warn or error (default: info)'],
   ],
   'Images:': [

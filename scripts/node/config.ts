@@ -48,6 +48,7 @@ const config = z
     storeBytesMax: positive,
     layerStore: text,
     layerCache: text,
+    ociRuntime: text,
     coherentStore: z.boolean(),
     registries: text,
     registryAuthFile: text,

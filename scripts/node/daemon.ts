@@ -66,6 +66,7 @@ class Daemon {
       home,
       store: layerStoreOf(home, config),
       layerCache: config.layerCache,
+      ociRuntime: config.ociRuntime,
       memoryMb: config.memoryMb ?? null,
       logger,
     });

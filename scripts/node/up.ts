@@ -6,6 +6,7 @@ import { fileURLToPath } from 'node:url';
 import { isDeepStrictEqual } from 'node:util';
 import { sha256 } from '../../actors/protocol/codec.js';
 import { failure, hasCode, messageOf } from '../../actors/protocol/errors.js';
+import { identifyRuntime } from '../../backends/container/runtime.js';
 import type { NodeFile } from '../../sdk/home.js';
 import { prepare } from '../setup/prepare.js';
 import { layerStoreOf, mergeConfig, rememberedConfig, type NodeConfig } from './config.js';
@@ -49,6 +50,8 @@ export async function up(home: string, request: UpRequest): Promise<NodeFile & {
     }
 
     await prepare({ store: layerStoreOf(home, config), home, onProgress: say });
+    // Before a running daemon is ended for it.
+    if (config.ociRuntime) await identifyRuntime(config.ociRuntime);
     const replaces = daemonPid(home) !== null;
     if (replaces) {
       say(`Restarting the daemon${changed ? ' with the new settings' : ''}. Its sandboxes run on.`);

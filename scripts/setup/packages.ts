@@ -59,6 +59,8 @@ export const TEST_PACKAGES: Packages = {
   procps: 'ps',
   ...PYTHON_PACKAGES,
   openssl: 'openssl',
+  runc: 'runc',
+  runsc: 'runsc',
   'g++': 'g++',
   'python3-numpy': '/usr/lib/python3/dist-packages/numpy',
 };
