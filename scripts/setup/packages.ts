@@ -47,7 +47,10 @@ const IMAGE_PACKAGES: Packages = {
 const SHARED_STORE_PACKAGES: Packages = { rclone: 'rclone', fuse3: 'fusermount3' };
 const BASELINE_PACKAGES: Packages = { curl: 'curl', e2fsprogs: 'mkfs.ext4' };
 const BROWSER_PACKAGES: Packages = { chromium: 'chromium', iproute2: 'ip' };
-const PYTHON_PACKAGES: Packages = { python3: 'python3', 'python3-pip': '/usr/lib/python3/dist-packages/pip' };
+export const PYTHON_PACKAGES: Packages = {
+  python3: 'python3',
+  'python3-pip': '/usr/lib/python3/dist-packages/pip',
+};
 export const TEST_PACKAGES: Packages = {
   ...FULL_VM_PACKAGES,
   ...BASELINE_PACKAGES,

@@ -4,7 +4,10 @@ import { existsSync, readFileSync, readdirSync, rmSync, writeFileSync } from 'no
 import { join, resolve } from 'node:path';
 import { promisify } from 'node:util';
 import { sha256 } from '../../actors/protocol/codec.js';
+import { messageOf } from '../../actors/protocol/errors.js';
+import { publish } from '../../backends/host/publish.js';
 import { TOOL_PATH } from '../../backends/host/tools.js';
+import { HOSTED_CLIENT } from '../../sdk/hosted-client.js';
 
 export const PYTHON_SDK = 'sdk/python';
 
@@ -55,4 +58,27 @@ export async function ensurePython(
     join(lists, `${tier}.txt`),
   );
   writeFileSync(stamp(tier), '');
+}
+
+const WRITE_ZIP =
+  'import sys, pathlib, rollbox.hosted._bundle as b; pathlib.Path(sys.argv[1]).write_bytes(b.client_zip())';
+
+/** Packs the Python client that hosted loops run on, with its pinned dependencies, for the TypeScript SDK to send. */
+export async function packHostedClient(root: string): Promise<void> {
+  const cwd = join(root, PYTHON_SDK);
+  await publish(HOSTED_CLIENT, (draft) =>
+    promisify(execFile)(pythonPath(root), ['-B', '-c', WRITE_ZIP, draft], { cwd }),
+  );
+}
+
+/** All else works without it, so a machine that reaches no Python index is only told. */
+export async function offerHostedClient(root: string, say: (message: string) => void): Promise<void> {
+  try {
+    await ensurePython(root, 'bench', say);
+    await packHostedClient(root);
+  } catch (error) {
+    say(
+      `client.host() will not work from TypeScript, since its Python client was not packed. ${messageOf(error)}`,
+    );
+  }
 }

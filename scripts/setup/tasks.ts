@@ -9,13 +9,14 @@ import { clusterServerPath } from './nats.js';
 import {
   BENCH_PACKAGES,
   NODE_PACKAGES,
+  PYTHON_PACKAGES,
   SQLITE_PACKAGES,
   TEST_PACKAGES,
   ensurePackages,
   type Packages,
 } from './packages.js';
 import { prepare } from './prepare.js';
-import { ensurePython, type PythonTier } from './python.js';
+import { ensurePython, offerHostedClient, type PythonTier } from './python.js';
 import { buildSqlite, sqliteWorks } from './sqlite.js';
 import { planSuite, pythonTierOf } from './suite/plan.js';
 import { runSuite } from './suite/suite.js';
@@ -31,12 +32,15 @@ interface Extras {
 
 async function setUp(root: string, store: string, { packages, python, more }: Extras = {}): Promise<void> {
   const compile = !(await sqliteWorks(root));
-  await ensurePackages({ ...NODE_PACKAGES, ...(compile && SQLITE_PACKAGES), ...packages }, say);
+  await ensurePackages(
+    { ...NODE_PACKAGES, ...PYTHON_PACKAGES, ...(compile && SQLITE_PACKAGES), ...packages },
+    say,
+  );
   // All are left to finish, so that a failure of one leaves no build running behind our back.
   const builds = await Promise.allSettled([
     compile && buildSqlite(root, say),
     prepare({ store, onProgress: say }).then(more),
-    python && ensurePython(root, python, say),
+    Promise.resolve(python && ensurePython(root, python, say)).then(() => offerHostedClient(root, say)),
   ]);
   for (const build of builds) if (build.status === 'rejected') throw build.reason;
 }

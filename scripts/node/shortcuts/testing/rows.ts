@@ -6,6 +6,8 @@ import { gate, openGate, untilHeld } from '../../../testing/gates.js';
 import type { TestNode } from '../../../testing/test-node.js';
 
 const MiB = 1024 * 1024;
+/** A full VM's commands may use systemd. docs/security.md says what that costs. */
+const SYSTEMD_SOCKETS = /^\/run\/(systemd\/.*|dbus\/.*|rollbox-ready)\n/gm;
 const LIMITS = { memoryMb: 128, diskMb: 16, processesMax: 64, cpus: 0.5 };
 
 /** Throws unless the limits are seen to hold, so that nothing below runs in a sandbox where they do not. */
@@ -34,7 +36,8 @@ export async function shortcutRows(t: Test, node: TestNode, backend: BackendKind
 
   await t.test("the guest's channel has no name, and no descriptor of it is in reach", async (t) => {
     const look = async (script: string) => (await box.exec(script)).stdout;
-    t.equal(await look('find / /dev /run -xdev -type s; find /dev -name "vport*" -o -name "hvc*"'), '');
+    const sockets = await look('find / /dev /run -xdev -type s; find /dev -name "vport*" -o -name "hvc*"');
+    t.equal(backend === 'vm' ? sockets.replace(SYSTEMD_SOCKETS, '') : sockets, '');
     t.equal(await look("awk 'NR > 1 && $8 ~ /^@/' /proc/net/unix"), '', 'no abstract socket');
     t.equal(await look('tail -qn +2 /proc/net/{tcp,tcp6,udp,udp6}'), '', 'no port');
     t.equal(await look('readlink /proc/1/fd/* /proc/1/root /proc/1/cwd'), '');
