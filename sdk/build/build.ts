@@ -8,7 +8,7 @@ import type { BuildOptions, BuildResult } from '../client/image-builder.js';
 import { surveyCargo, type Cargo } from './cargo.js';
 import { shortText } from './failure.js';
 import { checkOptions, readInput, type CheckedOptions } from './input.js';
-import type { Recipe, Step } from './recipe.js';
+import type { Copy, Recipe, Step } from './recipe.js';
 import { at } from './refusal.js';
 import { beginsWithHost, spellingsOf } from './spellings.js';
 import { Workbench } from './workbench.js';
@@ -25,6 +25,8 @@ export interface LayerBudget {
 
 /** Both leave room for toolkits and forks. */
 const LAYER_BUDGET: LayerBudget = { separate: 64, most: 112 };
+
+type CargoSource = (copy: Copy) => Cargo | Promise<Cargo>;
 
 interface Planned extends Step {
   readonly cargo: Cargo | null;
@@ -45,16 +47,15 @@ class Build {
     private readonly budget: LayerBudget,
   ) {}
 
-  async run(): Promise<BuildResult> {
+  async run(recipe: Recipe, cargoOf: CargoSource): Promise<BuildResult> {
     const { options, signal } = this;
-    const { recipe, context } = await readInput(options);
     for (const text of recipe.notes) await options.onProgress?.({ kind: 'note', text });
     const base = await this.#base(recipe);
     const first = { env: base.env, user: base.user, workdir: base.workdir };
     const steps: Planned[] = [];
     for (const step of recipe.stepsOn(first)) {
       const { work, place } = step;
-      const cargo = work?.kind === 'copy' ? await at(place, () => surveyCargo(context, work, signal)) : null;
+      const cargo = work?.kind === 'copy' ? await at(place, () => cargoOf(work)) : null;
       steps.push({ ...step, cargo });
     }
 
@@ -106,9 +107,9 @@ class Build {
     const found: ImageInfo[] = [];
     for (const step of steps) {
       const parent = found.at(-1) ?? base;
-      const image = step.work
-        ? await this.client.images.find(cacheName(parent, step), { signal: this.signal })
-        : parent;
+      let image = step.skipsCache ? null : parent;
+      if (image && step.work)
+        image = await this.client.images.find(cacheName(parent, step), { signal: this.signal });
       if (image === null) return found.filter(({ layers }) => layers.length < this.budget.most);
       found.push(image);
     }
@@ -157,5 +158,18 @@ export async function buildImage(
   budget = LAYER_BUDGET,
 ): Promise<BuildResult> {
   const [signal, rest] = takeSignal(given, 'images.build');
-  return new Build(client, checkOptions(rest), signal, budget).run();
+  const options = checkOptions(rest);
+  const { recipe, context } = await readInput(options);
+  return new Build(client, options, signal, budget).run(recipe, (copy) => surveyCargo(context, copy, signal));
+}
+
+/** For steps and files that come from elsewhere than this machine's disk. */
+export function buildRecipe(
+  client: Client,
+  recipe: Recipe,
+  cargoOf: CargoSource,
+  options: CheckedOptions,
+  signal: AbortSignal | null,
+): Promise<BuildResult> {
+  return new Build(client, options, signal, LAYER_BUDGET).run(recipe, cargoOf);
 }

@@ -45,6 +45,8 @@ export interface Step {
   /** The image's, from this step on. */
   readonly settings: Settings;
   readonly notes: readonly string[];
+  /** It runs again, and so does every step after it. */
+  readonly skipsCache?: boolean;
 }
 
 export interface Recipe {

@@ -1,6 +1,7 @@
 // E2B's control plane: the routes that take an API key.
 import { HttpError, numberedForm } from '../errors.js';
 import type { Service } from '../exchange.js';
+import { TEMPLATE_ROUTES } from '../templates/routes.js';
 import { callerOf } from './access.js';
 import { SANDBOX_ROUTES } from './sandboxes.js';
 
@@ -8,6 +9,7 @@ export const controlPlane: Service = {
   claims: () => true,
   errorForm: numberedForm,
   routes: {
+    ...TEMPLATE_ROUTES,
     ...SANDBOX_ROUTES,
 
     async '*'(exchange) {
