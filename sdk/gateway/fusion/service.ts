@@ -39,6 +39,7 @@ const runCode: Handler = async (exchange) => {
   const leftMs = answerWithinMs - (performance.now() - arrivedAtMs);
   const verdict = await judge.decide(digest, begin, leftMs, exchange.signal);
   if ('result' in verdict) return sendJson(response, 200, replyOf(verdict.result));
+  exchange.logger.warn({ setback: verdict.late }, 'answered 504 to /run_code');
   const message = `Rollbox has no result for this program yet. Send the same request again. ${verdict.late}`;
   throw new HttpError(504, message, { 'rollbox-blame': 'platform' });
 };
