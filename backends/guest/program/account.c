@@ -125,7 +125,7 @@ static Name *read_names(const char *path) {
   char *table = read_table(path), *row[FIELDS];
   for (unsigned id; next_row(&table, row, FIELDS);) {
     if (!parse_id(row[ID], &id)) continue;
-    *last = allocate(sizeof **last);
+    if (!(*last = malloc(sizeof **last))) break;
     **last = (Name){NULL, id, row[NAME]};
     last = &(*last)->next;
   }
