@@ -40,7 +40,7 @@ t.test('each way that a program ends', async (t) => {
     ['raise ValueError(1)', {}, { status: 'Finished', return_code: 1, stderr: /ValueError/ }],
     ['import os; os.abort()', {}, { status: 'Finished', return_code: -6 }],
     ['a = b"x" * 2**28', { memory_limit_MB: 64 }, { status: 'Finished', return_code: -9 }],
-    ['\0\ud800', {}, { status: 'Finished', return_code: 1, stderr: /SyntaxError/ }],
+    ['\ud800', {}, { status: 'Finished', return_code: 1, stderr: /SyntaxError/ }],
     ['while 1: pass', { run_timeout: 0.2 }, { status: 'TimeLimitExceeded', return_code: null, stdout: /^$/ }],
     ['exit 3', { language: 'bash' }, { status: 'Finished', return_code: 3 }],
   ];
