@@ -10,7 +10,8 @@ export function staleDependencies(root) {
     .filter(([folder, { version, optional, devOptional }]) => {
       if (folder === '') return false;
       const manifest = join(root, folder, 'package.json');
-      return existsSync(manifest) ? readJson(manifest).version !== version : !optional && !devOptional;
+      const isNeeded = (!optional && !devOptional) || folder === 'node_modules/better-sqlite3';
+      return existsSync(manifest) ? readJson(manifest).version !== version : isNeeded;
     })
     .map(([folder]) => folder);
 }

@@ -17,6 +17,7 @@ import { CHECKOUT, TestNode } from '../testing/test-node.js';
 
 const run = promisify(execFile);
 const manifest = JSON.parse(readFileSync(join(CHECKOUT, 'package.json'), 'utf8'));
+const declared = { ...manifest.dependencies, ...manifest.optionalDependencies };
 
 const filesUnder = (folder: string): string[] =>
   readdirSync(folder, { recursive: true, encoding: 'utf8' }).filter((file) =>
@@ -29,7 +30,7 @@ async function install(project: string): Promise<string> {
     cwd: CHECKOUT,
   });
   await run('tar', ['--extract', '--file', `${manifest.name}-${manifest.version}.tgz`], { cwd: project });
-  for (const name of [...Object.keys(manifest.dependencies), '@types/node']) {
+  for (const name of [...Object.keys(declared), '@types/node']) {
     const link = join(project, 'node_modules', name);
     mkdirSync(dirname(link), { recursive: true });
     symlinkSync(realpathSync(join(CHECKOUT, 'node_modules', name)), link);
@@ -84,7 +85,7 @@ await t.test('the package works outside the checkout', async (t) => {
   );
   t.ok(bare.has('xstate'));
   t.same(
-    [...bare].filter((name) => name !== manifest.name && !(name in manifest.dependencies)),
+    [...bare].filter((name) => name !== manifest.name && !(name in declared)),
     [],
     'it imports only what it declares',
   );

@@ -4,6 +4,7 @@ import { ensureBaseImage, type BuildOptions } from '../../backends/images/base.j
 import { noteStore } from '../../backends/images/store-mount.js';
 import { assertSuitable } from './machine.js';
 import { NODE_PACKAGES, ensurePackages, missingPackages } from './packages.js';
+import { ensureSqlite } from './sqlite.js';
 
 /** The Debian packages that a node needs and this machine lacks. */
 export function missingPrerequisites(): string[] {
@@ -11,9 +12,15 @@ export function missingPrerequisites(): string[] {
 }
 
 /** Gets this machine ready to run a node. With nothing to do, it returns at once and says nothing. */
-export async function prepare({ store, home, onProgress = () => {} }: BuildOptions): Promise<void> {
+export async function prepare({ onProgress = () => {}, ...options }: BuildOptions): Promise<void> {
   assertSuitable();
   await ensurePackages(NODE_PACKAGES, onProgress);
+  await ensureSqlite(onProgress);
+  await prepareStore({ ...options, onProgress });
+}
+
+/** Builds the programs and the base image. Needs the node's packages. */
+export async function prepareStore({ store, home, onProgress = () => {} }: BuildOptions): Promise<void> {
   if (home !== undefined) await noteStore(home, store);
   await buildPrograms({ store, home, onProgress });
   await ensureBaseImage({ store, home, onProgress }).catch((error: unknown) => {

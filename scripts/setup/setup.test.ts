@@ -50,7 +50,7 @@ await t.test('a prepared machine needs nothing more, and hears nothing', async (
   await prepare({ store });
   const heard: string[] = [];
   await prepare({ store, onProgress: (message) => heard.push(message) });
-  t.same([heard, missingPrerequisites(), await sqliteWorks(root)], [[], [], true]);
+  t.same([heard, missingPrerequisites(), await sqliteWorks()], [[], [], true]);
 });
 
 await t.test('missing and outdated npm packages are noticed', async (t) => {

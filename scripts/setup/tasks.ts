@@ -15,7 +15,7 @@ import {
   ensurePackages,
   type Packages,
 } from './packages.js';
-import { prepare } from './prepare.js';
+import { prepareStore } from './prepare.js';
 import { ensurePython, offerHostedClient, type PythonTier } from './python.js';
 import { buildSqlite, sqliteWorks } from './sqlite.js';
 import { planSuite, pythonTierOf } from './suite/plan.js';
@@ -31,15 +31,15 @@ interface Extras {
 }
 
 async function setUp(root: string, store: string, { packages, python, more }: Extras = {}): Promise<void> {
-  const compile = !(await sqliteWorks(root));
+  const compile = !(await sqliteWorks());
   await ensurePackages(
     { ...NODE_PACKAGES, ...PYTHON_PACKAGES, ...(compile && SQLITE_PACKAGES), ...packages },
     say,
   );
   // All are left to finish, so that a failure of one leaves no build running behind our back.
   const builds = await Promise.allSettled([
-    compile && buildSqlite(root, say),
-    prepare({ store, onProgress: say }).then(more),
+    compile && buildSqlite(say),
+    prepareStore({ store, onProgress: say }).then(more),
     Promise.resolve(python && ensurePython(root, python, say)).then(() => offerHostedClient(root, say)),
   ]);
   for (const build of builds) if (build.status === 'rejected') throw build.reason;
