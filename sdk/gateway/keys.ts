@@ -26,5 +26,6 @@ export function gatewayVariables(http: string, token: string): Record<string, st
     // Whatever ignores the two URLs must not go to E2B's own hosts.
     E2B_DOMAIN: 'localhost',
     SANDBOX_FUSION_URL: `${http}/fusion/${apiKeyOf(token)}/run_code`,
+    SANDBOX_FUSION_ENDPOINT: `${http}/fusion/${apiKeyOf(token)}`,
   };
 }

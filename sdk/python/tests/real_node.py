@@ -86,11 +86,14 @@ class RealNode:
 
     def kill_nats(self):
         """A living daemon restarts the server by itself."""
+        self._kill(self.nats_pid())
+
+    def nats_pid(self):
         script = f"""
             import {{ serverPid }} from '{CHECKOUT.as_uri()}/dist/journal/server/index.js';
             import {{ homePaths }} from '{CHECKOUT.as_uri()}/dist/scripts/node/home-files.js';
             console.log(String(await serverPid(homePaths(process.env.ROLLBOX_HOME).server)));"""
-        self._kill(int(self.succeed("node", "--input-type=module", "-e", script)))
+        return int(self.succeed("node", "--input-type=module", "-e", script))
 
     def remove(self):
         for child in self._launched:

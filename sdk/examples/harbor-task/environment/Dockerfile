@@ -1,0 +1,5 @@
+FROM base
+ENV PYTHONPATH=/app
+WORKDIR /app
+COPY app .
+RUN python3 -c 'import stats'
