@@ -218,7 +218,11 @@ export interface Replies extends PortReplies, CallReplies {
         readonly progress?: string;
       }
     | { readonly status: 'open'; readonly sandbox: SandboxInfo; readonly resumed: boolean };
-  find: { readonly sandbox: SandboxInfo };
+  /** `place` is its image's user and working folder. */
+  find: {
+    readonly sandbox: SandboxInfo;
+    readonly place: { readonly user: string; readonly workdir: string };
+  };
   /**
    * A reply, even one that holds the step's error, means that the step is accepted; a refusal, that this copy
    * of the request was not. `replayed`: it was accepted before this worker opened the sandbox.

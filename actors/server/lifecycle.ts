@@ -17,7 +17,8 @@ export const find: Handler<'find'> = async ({ directory }, project, request) => 
   // The read may have been a stale one.
   if (request.id != null && copy.state?.info.id !== request.id)
     ({ copy } = await directory.locateAttempt(project, request));
-  return { sandbox: addressed(copy.state, request).info };
+  const { info, spec } = addressed(copy.state, request);
+  return { sandbox: info, place: { user: spec.image.user, workdir: spec.image.workdir } };
 };
 
 export const stop: Handler<'stop'> = async ({ directory }, project, request) => {

@@ -54,6 +54,15 @@ static Folder *folder_of(int watch) {
 
 static bool is_draft(const char *name) { return !strncmp(name, DRAFT_PREFIX, strlen(DRAFT_PREFIX)); }
 
+// The kernel calls a file that has no name yet "#INODE", and an overlay reports changes to it.
+static bool is_nameless(const char *name, const char *base) {
+  if (*base != '#' || !base[1] || base[1 + strspn(base + 1, "0123456789")]) return false;
+  char *path = path_join(root, name);
+  bool missing = lstat(path, &(struct stat){0}) < 0;
+  free(path);
+  return missing;
+}
+
 static void add_folder(const char *name, bool is_new);
 
 // What a new folder was given before its watch began has no events of its own.
@@ -123,6 +132,7 @@ static void take_event(const struct inotify_event *event) {
     return;
   }
   char *name = path_join(folder->name, base);
+  if (is_nameless(name, base)) mask &= ~(IN_MODIFY | IN_ATTRIB);
   bool is_written = mask & IN_MOVED_TO && event->cookie == draft_cookie;
   if (mask & (IN_CREATE | IN_MOVED_TO) && !(is_written && draft_replaces)) report("create", name);
   if (mask & IN_MODIFY || is_written) report("write", name);

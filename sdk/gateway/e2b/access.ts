@@ -9,7 +9,7 @@ import { presentedToken } from '../keys.js';
 import type { Sealer } from '../sealer.js';
 
 /** Switches features on in E2B's clients. */
-export const ENVD_VERSION = '0.6.3';
+export const ENVD_VERSION = '0.6.4';
 
 /** `envdAccessToken` opens commands and files, and `trafficAccessToken` only ports. */
 export type Purpose = 'envd' | 'traffic';

@@ -18,7 +18,10 @@ const create: Handler = async (exchange) => {
   const { templateID, timeout, metadata, envVars } = await readJson(exchange.request, creation);
   const { name, id, node } = await client.sandbox({
     name: `i${randomBytes(10).toString('hex')}`,
-    image: templateID,
+    image:
+      templateID === 'base'
+        ? (await client.images.define({ from: 'base', settings: { user: 'user', workdir: '/home/user' } })).id
+        : templateID,
     lifetimeMs: timeout * 1000,
     labels: metadata,
     env: envVars,
