@@ -8,6 +8,8 @@ import { Placement } from './cluster/placement.js';
 import { Retention } from './cluster/retention.js';
 
 import { Watch } from './cluster/watch.js';
+import { forfeit } from './projects/meter.js';
+import { Steward } from './projects/steward.js';
 import { failure } from './protocol/errors.js';
 import type { NodeReport, NodeUsage } from './protocol/info.js';
 import { ANY_NODE, ID_PATTERN } from './protocol/subjects.js';
@@ -84,7 +86,8 @@ export async function startNode(
   const supervisor = new Supervisor(context);
   const reclaimer = new Reclaimer(context, supervisor);
   const peers = new Peers(context);
-  const watch = new Watch(context, peers);
+  const watch = new Watch(context, peers, supervisor.projects);
+  const steward = new Steward(context, supervisor, peers, watch);
 
   const indexer = new Indexer(context);
   const retention = new Retention(context, peers, indexer);
@@ -112,6 +115,7 @@ export async function startNode(
     outages: new Outages(context, supervisor.membership.roll),
     desk,
     links: new Links(context),
+    steward,
   });
 
   let left = false;
@@ -122,6 +126,7 @@ export async function startNode(
     peers.announce(supervisor.report());
     watch.renewed();
   });
+  every(context, settings.heartbeatMs, 'tend the projects', () => steward.round());
   every(context, settings.tickMs, 'expire sandboxes', () => supervisor.expire());
   every(context, settings.pressureMs, 'reclaim memory', () => reclaimer.round());
   if (supervisor.pool) {
@@ -143,6 +148,7 @@ export async function startNode(
     async leave() {
       await supervisor.leave(evicted('its node was shut down'));
       left = true;
+      await forfeit(context, supervisor.projects, id, supervisor.membership.roll.head);
       await supervisor.membership.record({ type: 'left' });
       peers.announce({ node: id, left: true });
     },

@@ -5,6 +5,7 @@ export { CALL_DEFAULTS, CALL_LIMITS } from '../actors/protocol/calls.js';
 export { LANGUAGES, type Language } from '../actors/protocol/languages.js';
 export { DEFAULTS, LIMITS } from '../actors/protocol/limits.js';
 export { PORT_LIMITS } from '../actors/protocol/ports.js';
+export { PROJECT_LIMITS, projectIdOf, type ProjectInfo, type Quota } from '../actors/protocol/projects.js';
 
 export type { IndexOptions } from './client/archive.js';
 export type {
@@ -27,6 +28,7 @@ export type { Connection } from './client/connection.js';
 export type { Forward } from './client/forward.js';
 export type { ForwardOptions, PortOptions, Ports } from './client/ports.js';
 export type { Process, Stdin, Terminal } from './client/process.js';
+export type * from './client/projects.js';
 export type { Sandbox } from './client/sandbox.js';
 export type * from './client/types.js';
 export type { Action, SignalName } from '../actors/protocol/actions.js';

@@ -35,10 +35,19 @@ export const dismissal = z.strictObject({
 });
 export type Dismissal = z.infer<typeof dismissal>;
 
+/** Has a node read the journal of projects, at least up to `head`, and act on it. */
+export const catchingUp = z.strictObject({ head: field.count });
+
+/** The closing projects of which a node still has sandboxes. Null if it cannot tell yet. */
+export interface Leftovers {
+  readonly projects: readonly string[] | null;
+}
+
 /** What nodes ask of each other. */
 export interface PeerOperations {
   create: { request: Creation; reply: { outcome: CreationOutcome; report: NodeReport } };
   matching: { request: Matching; reply: Share };
+  projects: { request: z.infer<typeof catchingUp>; reply: Leftovers };
   dismiss: { request: Dismissal; reply: null };
 }
 

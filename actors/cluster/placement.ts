@@ -1,5 +1,5 @@
 import { NoReply } from '../ports/bus.js';
-import { failure, type RollboxError } from '../protocol/errors.js';
+import { failure, hasCode, type RollboxError } from '../protocol/errors.js';
 import { DEFAULTS } from '../protocol/limits.js';
 import type { BackendKind } from '../protocol/options.js';
 import type { Context } from '../runtime/context.js';
@@ -16,6 +16,10 @@ import type { Peer, Peers } from './peers.js';
 const RETRY_MS = 100;
 /** A creation that nobody has asked about for this long is dropped: its worker is gone. */
 const ABANDONED_MS = 5000;
+
+/** How long a name's next attempt waits for quota, which the attempt before it holds until it is cleaned up. */
+const SUCCESSION_MS = 10_000;
+const PARKED_MS_MAX = 2000;
 
 /** One creation on its way to a node. It lives in this node's memory only; its worker asks again if that is lost. */
 export interface Ticket {
@@ -37,6 +41,8 @@ export class Placement {
   private readonly tickets = new Map<string, Ticket>();
   private readonly queues = new Map<BackendKind, FairQueue<Ticket>>();
   private retrying = false;
+  /** Creations that wait for their project's quota, outside the queues. */
+  private parked = 0;
 
   constructor(
     private readonly context: Context,
@@ -184,14 +190,39 @@ export class Placement {
       if (outcome === 'created') {
         this.tickets.delete(ticket.id);
         ticket.resolve(target === 'here' ? this.context.node : target.node);
-      } else {
-        this.queueOf(creation).push(ticket.job, ticket);
-        if (ticket.wantedUntilMs === -Infinity) this.withdraw(ticket);
-      }
+      } else this.requeue(ticket);
     } catch (error) {
-      this.drop(ticket, error);
+      if (!this.park(ticket, error)) this.drop(ticket, error);
     }
     this.pump();
+  }
+
+  private requeue(ticket: Ticket): void {
+    this.queueOf(ticket.creation).push(ticket.job, ticket);
+    if (ticket.wantedUntilMs === -Infinity) this.withdraw(ticket);
+  }
+
+  /** Holds a creation back for a while, if waiting should get it past a quota. A rate paces, and refuses only then. */
+  private park(ticket: Ticket, error: unknown): boolean {
+    const { clock, random, settings } = this.context;
+    if (!hasCode(error, 'quota') || !error.retryable || this.parked >= settings.queueMax) return false;
+    const ageMs = clock.monotonicMs() - ticket.issuedAtMs;
+    const paced = error.details.resource === 'creationsPerSecond';
+    const patienceMs = Math.min(
+      settings.queueWaitMs / 2,
+      paced ? Infinity : ticket.creation.head > 0 ? SUCCESSION_MS : 0,
+    );
+    // The longer it has waited, the more others wait too.
+    const backOffMs = Math.min(PARKED_MS_MAX, RETRY_MS + ageMs / 4) * random.fraction();
+    const delayMs = Number(error.details.retryAfterMs ?? RETRY_MS) + backOffMs;
+    if (ageMs + delayMs > patienceMs) return false;
+    this.parked++;
+    clock.after(delayMs, () => {
+      this.parked--;
+      this.requeue(ticket);
+      this.pump();
+    });
+    return true;
   }
 
   private async forward(creation: Creation, peer: Peer): Promise<CreationOutcome> {

@@ -1,4 +1,6 @@
 import pLimit from 'p-limit';
+import type { ProjectJournal } from '../projects/journal.js';
+import { forfeit } from '../projects/meter.js';
 import type { Context } from '../runtime/context.js';
 import { Copy } from '../runtime/copy.js';
 import { persist } from '../runtime/patience.js';
@@ -8,11 +10,16 @@ import { settle } from '../supervisor/settle.js';
 import { SANDBOXES_AT_ONCE } from '../supervisor/recovery.js';
 
 /**
- * Fences `node` if its journal still ends at `head`, and marks its sandboxes lost. Of several survivors that try,
+ * Fences `node` if its journal still ends at `head`, marks its sandboxes lost and frees their quota. Of several survivors that try,
  * the conditional append lets one through. If that one dies half-way, the journal falls silent again and another
  * starts over.
  */
-export async function takeOver(context: Context, node: string, head: number): Promise<void> {
+export async function takeOver(
+  context: Context,
+  projects: ProjectJournal,
+  node: string,
+  head: number,
+): Promise<void> {
   const journal = new NodeJournal(context, node);
   const { roll } = journal;
   await journal.catchUp();
@@ -32,6 +39,7 @@ export async function takeOver(context: Context, node: string, head: number): Pr
       context.logger.error({ err, key }, 'left a sandbox untouched');
     }
   });
+  await forfeit(context, projects, node, roll.head);
   // After a conflict the node is back and clearing up itself, or another survivor has taken over.
   if (unsettled === 0) await journal.tryAppend([{ type: 'swept' }]);
 }

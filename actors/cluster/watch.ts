@@ -1,3 +1,4 @@
+import type { ProjectJournal } from '../projects/journal.js';
 import { hasCode } from '../protocol/errors.js';
 import { nodeKey } from '../protocol/subjects.js';
 import type { Context } from '../runtime/context.js';
@@ -32,6 +33,7 @@ export class Watch {
   constructor(
     private readonly context: Context,
     private readonly peers: Peers,
+    private readonly projects: ProjectJournal,
   ) {}
 
   /** Adds the nodes that have a journal and have not been heard, such as one that died before this one started. */
@@ -105,7 +107,7 @@ export class Watch {
       suspicion.head = head;
       suspicion.sinceMs = clock.monotonicMs();
     } else if (healthyUntilMs - Math.max(suspicion.sinceMs, this.healthySinceMs) >= settings.graceMs) {
-      await takeOver(this.context, node, head);
+      await takeOver(this.context, this.projects, node, head);
       suspicion.lookAtMs = 0;
     }
   }

@@ -18,6 +18,7 @@ import { SANDBOX_STATUSES, type NodeInfo, type NodeUsage, type SandboxInfo } fro
 import { LIMITS } from './limits.js';
 import { ifExists, origin, sandboxOptions } from './options.js';
 import { PORT_REQUESTS, type PortReplies } from './ports.js';
+import { PROJECT_REQUESTS, type ProjectReplies } from './projects.js';
 import type { OutputPieces, StepEnd } from './results.js';
 import {
   jobQuery,
@@ -143,6 +144,7 @@ export const REQUESTS = {
   drain: z.strictObject({ drain: z.boolean(), evict: z.boolean().nullish() }),
   fault: z.strictObject({ name, kind: z.enum(FAULT_KINDS) }),
 
+  ...PROJECT_REQUESTS,
   ...CALL_REQUESTS,
   ...PORT_REQUESTS,
 
@@ -208,7 +210,7 @@ export type JobProgress<Result> =
   | { readonly status: 'done'; readonly result: Result }
   | { readonly status: 'failed'; readonly error: ErrorData };
 
-export interface Replies extends PortReplies, CallReplies {
+export interface Replies extends ProjectReplies, PortReplies, CallReplies {
   /** While 'pending', send the same request again to `node`. `progress` says what that node is setting up. */
   open:
     | {

@@ -28,7 +28,7 @@ export function peerSubject(node: string, operation: string): string {
   return `rollbox-cluster.v1.node.${node}.${operation}`;
 }
 
-/** Names one journal: `sandbox.<shard>.<project>.<hash of the name>` or `node.<id>`. */
+/** Names one journal: `sandbox.<shard>.<project>.<hash of the name>`, `node.<id>` or `project.<word>`. */
 export type JournalKey = string;
 
 export function sandboxKey(project: string, name: string, shardCount: number): JournalKey {
@@ -59,7 +59,10 @@ export function nodeKey(node: string): JournalKey {
   return `node.${node}`;
 }
 
-/** The shard of a sandbox's journal, or null for a node's. */
+/** The one journal of all projects and their use. */
+export const PROJECTS_KEY: JournalKey = 'project.tree';
+
+/** The shard of a sandbox's journal, or null for any other. */
 export function shardOf(key: JournalKey): number | null {
   return key.startsWith('sandbox.') ? parseInt(key.slice('sandbox.'.length), 10) : null;
 }

@@ -7,6 +7,7 @@ import type { Peers } from '../cluster/peers.js';
 import type { Placement } from '../cluster/placement.js';
 
 import type { Watch } from '../cluster/watch.js';
+import type { Steward } from '../projects/steward.js';
 import type { Operation, Replies, Request } from '../protocol/operations.js';
 import type { Context } from '../runtime/context.js';
 import type { Reclaimer } from '../supervisor/reclaimer.js';
@@ -30,6 +31,7 @@ export interface Parts {
   readonly outages: Outages;
   readonly desk: Desk;
   readonly links: Links;
+  readonly steward: Steward;
 }
 
 /** `project` comes from the subject. A handler refuses by throwing a RollboxError. */

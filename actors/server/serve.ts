@@ -1,4 +1,4 @@
-import { dismissal, matching, type PeerOperations } from '../cluster/ask.js';
+import { catchingUp, dismissal, matching, type PeerOperations } from '../cluster/ask.js';
 import type { BusMessage } from '../ports/bus.js';
 import { check } from '../protocol/check.js';
 import { decode, encode } from '../protocol/codec.js';
@@ -16,6 +16,7 @@ import { open } from './open.js';
 import type { Handler, Parts } from './parts.js';
 import { processes } from './processes.js';
 import { PORT_HANDLERS } from './ports.js';
+import { PROJECT_HANDLERS } from './projects.js';
 import { history, list, status } from './queries.js';
 import { step, wait } from './steps.js';
 import { usage } from './usage.js';
@@ -51,6 +52,7 @@ const HANDLERS: { readonly [O in Operation]: Handler<O> } = {
   status,
   drain,
   fault,
+  ...PROJECT_HANDLERS,
   ...CALL_HANDLERS,
   ...PORT_HANDLERS,
   ...IMAGE_HANDLERS,
@@ -82,6 +84,7 @@ function handleCaller(parts: Parts, project: string, name: string, data: Uint8Ar
 async function handlePeer(parts: Parts, name: string, data: Uint8Array): Promise<unknown> {
   const operation = name as keyof PeerOperations;
   if (operation === 'matching') return actHere(parts, check(matching, bodyOf(data), operation));
+  if (operation === 'projects') return parts.steward.catchUp(check(catchingUp, bodyOf(data), operation).head);
   if (operation === 'dismiss')
     return parts.forks.dismiss(check(dismissal, bodyOf(data), operation)).then(() => null);
   if (operation !== 'create')

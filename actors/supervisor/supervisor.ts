@@ -3,18 +3,22 @@ import pLimit from 'p-limit';
 import { Pool } from '../calls/pool.js';
 import type { Backend } from '../ports/backend.js';
 import { sleep } from '../ports/world.js';
+import { useOf } from '../projects/amounts.js';
+import { ProjectJournal } from '../projects/journal.js';
+import { Meter, type Hold } from '../projects/meter.js';
+import { hasCode } from '../protocol/errors.js';
 import type { Created, JournalEvent, Reclaimable } from '../protocol/events.js';
 
 import { idsIn } from '../protocol/images.js';
 import type { NodeReport } from '../protocol/info.js';
 import { DEFAULTS } from '../protocol/limits.js';
 import type { BackendKind, SandboxSpec } from '../protocol/options.js';
-import { sandboxKey, type JournalKey } from '../protocol/subjects.js';
+import { projectOf, sandboxKey, type JournalKey } from '../protocol/subjects.js';
 import { SandboxActor, type Parent } from '../runtime/actor.js';
 import type { Context } from '../runtime/context.js';
 import { Copy } from '../runtime/copy.js';
 import { keptImage } from '../runtime/kept-image.js';
-import { detach, persist } from '../runtime/patience.js';
+import { detach, fromStore, persist } from '../runtime/patience.js';
 import { specOf } from '../sandbox/defaults.js';
 import { lost, type Ending } from '../sandbox/endings.js';
 import type { SandboxState } from '../sandbox/state.js';
@@ -32,6 +36,8 @@ const POLL_MS = 50;
 /** Answers for the sandboxes of one node: admitted, created, run, ended, cleaned up, released. */
 export class Supervisor implements Parent {
   readonly membership: Membership;
+  readonly projects: ProjectJournal;
+  readonly meter: Meter;
   readonly growth: Growth;
   /** Null if the node takes no calls. */
   readonly pool: Pool | null;
@@ -51,6 +57,7 @@ export class Supervisor implements Parent {
   private admitting = 0;
   /** Actors that have not cleaned up, and what each asked for. */
   private readonly holding = new Map<SandboxActor, SandboxSpec>();
+  private readonly holds = new Map<SandboxActor, Hold>();
   /** Ended members of an earlier daemon that are being cleaned up. */
   private removing = 0;
   private readonly asked = { cpus: 0, memoryMb: 0 };
@@ -59,6 +66,8 @@ export class Supervisor implements Parent {
 
   constructor(private readonly context: Context) {
     this.membership = new Membership(context);
+    this.projects = new ProjectJournal(context);
+    this.meter = new Meter(context, this.projects, this.membership);
     this.growth = new Growth(context, this.actors);
     this.pool = context.cells ? new Pool(context, context.cells, () => this.report()) : null;
     this.backendKinds = context.backends.map((backend) => backend.kind);
@@ -73,6 +82,7 @@ export class Supervisor implements Parent {
     membership.onFenced = () => detach(this.context, 'give up after a fence', this.surrender());
     const recovered = (): void => {
       this.recovery = null;
+      this.meter.recovered = true;
       context.logger.info({ sandboxes: this.holding.size }, 'recovered');
       this.onRoom();
     };
@@ -142,12 +152,23 @@ export class Supervisor implements Parent {
     this.admitting++;
     this.ask(demand, 1);
     let outcome: CreationOutcome = 'refused';
+    const hold = { project: request.project, use: useOf(demand) };
+    let claimed = false;
     try {
+      claimed = await this.meter.claim(hold);
+      if (!claimed) return outcome;
       // Until `created` is in the journal, only the hold keeps a collection off the image.
-      outcome = await this.context.images.holding(() => this.admit(request, this.backendOf(kind) as Backend));
+      outcome = await this.context.images.holding(() =>
+        this.admit(request, this.backendOf(kind) as Backend, hold),
+      );
       if (outcome === 'raced') this.context.reached('creation-raced');
       return outcome;
+    } catch (error) {
+      // What fills the quota may be this very sandbox, made by an earlier copy of the request.
+      if (hasCode(error, 'quota') && (await this.hasMoved(request))) return (outcome = 'raced');
+      throw error;
     } finally {
+      if (claimed && outcome !== 'created') await this.meter.release(hold);
       this.admitting--;
       this.ask(demand, -1);
       if (outcome === 'raced') this.onRoom();
@@ -192,8 +213,19 @@ export class Supervisor implements Parent {
   }
 
   async cleanedUp(actor: SandboxActor): Promise<void> {
-    await this.membership.record({ type: 'released', id: actor.id });
+    const hold = this.holds.get(actor);
+    this.holds.delete(actor);
+    await Promise.all([
+      this.membership.record({ type: 'released', id: actor.id }),
+      hold && this.meter.release(hold),
+    ]);
     this.forget(actor);
+  }
+
+  private async hasMoved({ project, name, head }: Creation): Promise<boolean> {
+    const { journal } = this.context;
+    const last = await fromStore(journal.last(sandboxKey(project, name, journal.shardCount)));
+    return (last?.sequence ?? 0) !== head;
   }
 
   private ask({ cpus, memoryMb }: Pick<SandboxSpec, 'cpus' | 'memoryMb'>, sign: 1 | -1): void {
@@ -226,7 +258,7 @@ export class Supervisor implements Parent {
     return this.context.backends.find((backend) => backend.kind === kind);
   }
 
-  private async admit(request: Creation, backend: Backend): Promise<CreationOutcome> {
+  private async admit(request: Creation, backend: Backend, hold: Hold): Promise<CreationOutcome> {
     const { context } = this;
     const { project, head, options, fork, ...given } = request;
     const image = await keptImage(
@@ -259,11 +291,11 @@ export class Supervisor implements Parent {
       return 'raced';
     }
     this.tally.count(created);
-    this.run(copy, backend, false);
+    this.run(copy, backend, hold, false);
     return 'created';
   }
 
-  private run(copy: Copy, backend: Backend, recovered: boolean): void {
+  private run(copy: Copy, backend: Backend, hold: Hold, recovered: boolean): void {
     const actor = new SandboxActor(this.context, copy, backend, this);
     // An actor that is displaced has ended in the journal, but may not have heard so.
     const displaced = this.actors.get(copy.key);
@@ -272,6 +304,7 @@ export class Supervisor implements Parent {
     this.actors.set(copy.key, actor);
     const { spec, phase } = copy.state as SandboxState;
     this.holding.set(actor, spec);
+    this.holds.set(actor, hold);
     this.ask(spec, 1);
     if (phase === 'creating') {
       this.starting.add(actor);
@@ -286,21 +319,23 @@ export class Supervisor implements Parent {
     // Shutting out a creation can reveal that it has just landed, and then the sandbox runs after all.
     if (copy.state?.info.id !== id) await settle(context, copy, id, null);
     const { state } = copy;
+    // If a later attempt has replaced this one, its size stands in for what is left to remove.
+    const hold = this.meter.adopt({ project: projectOf(copy.key), use: useOf(state?.spec ?? DEFAULTS) });
     if (state?.info.id === id && state.phase !== 'ended') {
       const backend = this.backendOf(state.spec.backend);
       if (!backend) throw new Error(`this node has no ${state.spec.backend} backend`);
-      if (!this.membership.roll.fenced) return this.run(copy, backend, true);
+      if (!this.membership.roll.fenced) return this.run(copy, backend, hold, true);
       await settle(context, copy, id, GIVEN_UP);
     }
     this.removing++;
-    detach(context, 'remove a sandbox', this.remove(id));
+    detach(context, 'remove a sandbox', this.remove(id, hold));
   }
 
-  private async remove(id: string): Promise<void> {
+  private async remove(id: string, hold: Hold): Promise<void> {
     for (const backend of this.context.backends) {
       await persist(this.context, 'destroy a sandbox', () => backend.destroy(id));
     }
-    await this.membership.record({ type: 'released', id });
+    await Promise.all([this.membership.record({ type: 'released', id }), this.meter.release(hold)]);
     this.removing--;
     this.onRoom();
   }

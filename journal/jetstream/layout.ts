@@ -16,11 +16,11 @@ const BLOB_PREFIX = 'rollbox-blob.v1.';
 export const LIMIT_UNIT_BYTES = 512;
 const NODES_BYTES_MIN = 8 * 2 ** 20;
 
-const KEY_PATTERN = /^(node|sandbox\.(0|[1-9]\d{0,3})\.[\w-]{1,64})\.[\w-]{1,64}$/;
+const KEY_PATTERN = /^(node|project|sandbox\.(0|[1-9]\d{0,3})\.[\w-]{1,64})\.[\w-]{1,64}$/;
 
 export interface StreamPlan {
   readonly name: string;
-  readonly subject: string;
+  readonly subjects: readonly string[];
   readonly bytesMax: number;
 }
 
@@ -32,11 +32,15 @@ export function shardStream(shard: number): string {
 export function planStreams(shardCount: number, bytesMax: number): StreamPlan[] {
   const share = (part: number): number => Math.floor((bytesMax * part) / LIMIT_UNIT_BYTES) * LIMIT_UNIT_BYTES;
   return [
-    { name: NODES_STREAM, subject: `${NODES_PREFIX}*`, bytesMax: Math.max(share(0.05), NODES_BYTES_MIN) },
-    { name: BLOBS_STREAM, subject: `${BLOB_PREFIX}>`, bytesMax: share(0.5) },
+    {
+      name: NODES_STREAM,
+      subjects: [`${NODES_PREFIX}*`, `${JOURNAL_PREFIX}project.*`],
+      bytesMax: Math.max(share(0.05), NODES_BYTES_MIN),
+    },
+    { name: BLOBS_STREAM, subjects: [`${BLOB_PREFIX}>`], bytesMax: share(0.5) },
     ...Array.from({ length: shardCount }, (_, shard) => ({
       name: shardStream(shard),
-      subject: `${JOURNAL_PREFIX}sandbox.${shard}.>`,
+      subjects: [`${JOURNAL_PREFIX}sandbox.${shard}.>`],
       bytesMax: share(0.45 / shardCount),
     })),
   ];

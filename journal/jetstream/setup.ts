@@ -12,7 +12,7 @@ import { hasApiCode, type JetStreamApi } from './api.js';
 import { LIMIT_UNIT_BYTES, SETUP_STREAM, SETUP_SUBJECT, planStreams } from './layout.js';
 import { defaultBytesMax, ensureStream, growStream } from './streams.js';
 
-const SETUP_PLAN = { name: SETUP_STREAM, subject: SETUP_SUBJECT, bytesMax: 64 * 1024 };
+const SETUP_PLAN = { name: SETUP_STREAM, subjects: [SETUP_SUBJECT], bytesMax: 64 * 1024 };
 const STANDALONE_VERSION_MIN = '2.9.0';
 const NOT_ENABLED = [10039, 10076];
 /** Too few peers as yet, no leader as yet, a stream that is not yet known everywhere, or one that is offline. */

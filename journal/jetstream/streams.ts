@@ -13,10 +13,10 @@ const GiB = 2 ** 30;
 const CLUSTER_BYTES_DEFAULT = 16 * GiB;
 const SHARE_OF_STORE = 0.8;
 
-function configOf({ name, subject, bytesMax }: StreamPlan, replicas: number): object {
+function configOf({ name, subjects, bytesMax }: StreamPlan, replicas: number): object {
   return {
     name,
-    subjects: [subject],
+    subjects,
     storage: 'file',
     retention: 'limits',
     discard: 'new',
@@ -50,6 +50,15 @@ async function configure(api: JetStreamApi, path: string, config: object): Promi
   }
 }
 
+/** A stream that an earlier release made may lack some. */
+async function withSubjects(api: JetStreamApi, stream: StreamInfo, plan: StreamPlan): Promise<StreamInfo> {
+  const { config } = stream;
+  const subjects = [...new Set([...config.subjects, ...plan.subjects])];
+  if (subjects.length === config.subjects.length) return stream;
+  await configure(api, `STREAM.UPDATE.${plan.name}`, { ...config, subjects });
+  return api.info(plan.name);
+}
+
 /** Creates the stream if it is missing, and gives it once it has a leader. Many nodes may do this at once. */
 export async function ensureStream(
   api: JetStreamApi,
@@ -57,7 +66,7 @@ export async function ensureStream(
   replicas: number,
 ): Promise<StreamInfo> {
   const found = await findStream(api, plan.name);
-  if (found) return found;
+  if (found) return withSubjects(api, found, plan);
   api.requester.logger.info({ stream: plan.name, bytesMax: plan.bytesMax, replicas }, 'creating a stream');
   await configure(api, `STREAM.CREATE.${plan.name}`, configOf(plan, replicas));
   return api.info(plan.name);

@@ -35,6 +35,7 @@ import { Opener } from './opener.js';
 import { readOutput } from './output.js';
 import { chunksOf } from './payloads.js';
 import { Poll } from './poll.js';
+import { Projects } from './projects.js';
 import { askUntilSettled } from './rest.js';
 import { Sandbox } from './sandbox.js';
 import type {
@@ -81,6 +82,7 @@ function checkSelector(
 
 export class Client {
   readonly images: Images;
+  readonly projects: Projects;
   readonly #link: Link;
   readonly #archive: ArchiveCalls;
   readonly #opener: Opener;
@@ -97,6 +99,7 @@ export class Client {
     this.#opener = new Opener(this.#link);
     this.#calls = new Calls(this.#link, setup.languages ?? {});
     this.images = new Images(this.#link, this, setup.imageBuilder ?? null);
+    this.projects = new Projects(this.#link);
     this.#transfers = setup.transfers ?? null;
     this.#release = setup.close;
   }

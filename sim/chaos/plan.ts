@@ -58,6 +58,8 @@ export interface Plan {
   readonly crowded: boolean;
   /** Rollouts take snapshots and fork. */
   readonly forking: boolean;
+  /** Beside the rollouts, a team works under a quota. */
+  readonly tenants?: boolean;
   /** Of each machine. */
   readonly memory: { readonly memoryMb: number; readonly swapMb: number };
   /** Most times are multiples of the heartbeat, so that a run of hours costs no more than one of minutes. */
@@ -101,6 +103,7 @@ export function drawPlan(seed: number): Plan {
     seed,
     crowded,
     forking,
+    tenants: !slow && !crowded && new Dice(seed, 'tenancy').chance(0.3),
     memory: { memoryMb: small ? dice.pick([1024, 1280]) : 65_536, swapMb: dice.pick([0, 0, 300, 16_384]) },
     nodes: crowded ? 1 : dice.pick(small ? [1, 1, 2] : [1, 2, 2, 3, 3, 3, 4]),
     shards: crowded ? 1 : dice.integer(1, 3),

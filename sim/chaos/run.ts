@@ -7,6 +7,7 @@ import { THREE_HOURS_MS, drawPlan, type Plan } from './plan.js';
 import { drawProgram } from './program.js';
 import { Rollout } from './rollout.js';
 import { Stage } from './stage.js';
+import { Tenants } from './tenants.js';
 
 /** Enough for the rollouts to pass one by one through a cluster with room for a single sandbox. */
 const SETTLE_BEATS = 2500;
@@ -41,6 +42,7 @@ async function play(stage: Stage): Promise<void> {
     if (dice.chance(0.1)) for (let twin = 0; twin < 2; twin++) rollout.startWorker(stage.beats(2));
     return rollout;
   });
+  const tenants = plan.tenants ? new Tenants(stage) : null;
   const nemesis = new Nemesis(stage, rollouts);
   void nemesis.storm();
   await stage.run(plan.stormMs);
@@ -65,6 +67,7 @@ async function play(stage: Stage): Promise<void> {
   const unsettled = (): string[] => [
     ...[...stage.episodes].map(({ kind }) => `the ${kind} has not ended`),
     ...rollouts.filter(({ settled }) => !settled).map(({ program }) => `${program.name} has not finished`),
+    ...(tenants?.busy ? ['the tenants have not finished'] : []),
   ];
   // Rollouts may queue for long, but some sandbox's journal must grow whenever room or an expiry is due.
   const stallMs = plan.idleTimeoutMs + 2 * plan.skewMsMax + 8 * settings.graceMs;
@@ -82,6 +85,12 @@ async function play(stage: Stage): Promise<void> {
   if (!(await demand('liveness', stallMs, live))) return;
   const cleanUpMs = 8 * settings.graceMs + (purges ? 3 * (settings.retentionMs + 2 * plan.skewMsMax) : 0);
   if (!(await demand('no-leak', cleanUpMs, () => leftovers(stage, nemesis.deadForGood, purges)))) return;
+  let held = tenants ? ['a quota is still in use, or its project cannot be deleted'] : [];
+  tenants?.clearOut().then(
+    () => (held = []),
+    (error: unknown) => verdict.threw(error),
+  );
+  if (!(await demand('no-leak', cleanUpMs, () => held))) return;
   let uncollected = ['the last collection has not ended'];
   nemesis.curator.clearOut().then(
     (left) => (uncollected = left),

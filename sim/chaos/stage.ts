@@ -7,6 +7,7 @@ import { JournalJudge } from '../judge/journals.js';
 import { LayerJudge } from '../judge/layers.js';
 import { MachineJudge } from '../judge/machines.js';
 import { Pressure } from '../judge/pressure.js';
+import { QuotaJudge } from '../judge/quotas.js';
 import { RestJudge } from '../judge/rest.js';
 import { Transcript } from '../judge/transcript.js';
 import { Verdict } from '../judge/verdict.js';
@@ -34,6 +35,7 @@ export class Stage implements Court {
   readonly rests: RestJudge = new RestJudge(this);
   readonly forks: ForkJudge = new ForkJudge(this);
   readonly layers: LayerJudge = new LayerJudge(this);
+  readonly quotas: QuotaJudge = new QuotaJudge(this);
   readonly callers = new CallerJudge(this);
   readonly skewMsMax: number;
   readonly lagMsMax: number;

@@ -6,6 +6,7 @@ import type { Facts } from './facts.js';
 import type { ForkJudge } from './forks.js';
 import type { LayerJudge } from './layers.js';
 import type { Pressure } from './pressure.js';
+import type { QuotaJudge } from './quotas.js';
 import type { RestJudge } from './rest.js';
 import type { Transcript } from './transcript.js';
 import type { Verdict } from './verdict.js';
@@ -21,6 +22,7 @@ export interface Court {
   readonly rests: RestJudge;
   readonly forks: ForkJudge;
   readonly layers: LayerJudge;
+  readonly quotas: QuotaJudge;
   readonly verdict: Verdict;
   readonly transcript: Transcript;
   readonly nowMs: number;

@@ -129,6 +129,7 @@ export class ForkJudge {
   }
 
   private isCallersFault(capture: Capture, code: string): boolean {
+    if (['quota', 'not-found'].includes(code) && this.court.quotas.isLimited(capture.parent)) return true;
     if (code !== 'already-exists') return capture.children.some(({ ended }) => ended?.error.code === code);
     const names = namesOf(capture);
     return [...this.court.facts.attempts.values()].some((holder) => {

@@ -104,6 +104,7 @@ export class JournalJudge implements StoreObserver {
     events: readonly { type: string; id?: string }[],
     writer: string,
   ): void {
+    if (key.startsWith('node.')) this.court.quotas.membership(key.slice('node.'.length), events);
     // Renewals and compactions come with every few heartbeats, and would drown the rest.
     if (events.length === 0 || events[0]!.type === 'snapshot') return;
     const words = events.map(({ type, id }) => (id ? `${type} ${id}` : type));
@@ -121,6 +122,7 @@ export class JournalJudge implements StoreObserver {
       verdict.violate('sound-journal', `${attempt.title} is created twice.`);
     facts.attempts.set(created.id, attempt);
     facts.latest.set(key, attempt);
+    this.court.quotas.born(attempt);
     this.spans.set(attempt, [sequence, sequence]);
     transcript.alias(created.id, attempt.title);
     transcript.alias(key, created.name);

@@ -19,6 +19,7 @@ export class MachineJudge implements Ledger {
     if (attempt.ready || attempt.created.node !== machine.name) {
       verdict.violate('at-most-once', `${attempt.title} is started afresh on ${machine.name}.`);
     }
+    this.court.quotas.started(box);
     const held = [...machine.boxes.keys()].filter((id) => !facts.attempts.get(id)?.ended).length;
     if (held > settings.sandboxesMax) {
       verdict.violate(

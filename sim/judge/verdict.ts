@@ -18,10 +18,12 @@ export const CHECKS = {
   'kept-layers': 'No layer is ever missing that a name, a sandbox or a kept trajectory needs.',
   secrecy: 'No secret reaches the store or a result.',
   bounds: 'No node holds more sandboxes than it may.',
+  quota: 'No project holds, creates or hands on more than its quota.',
   'port-contract': 'The daemon keeps to the contracts of its ports.',
   'no-crash': 'The code throws nothing that it does not handle.',
   liveness: 'Once faults stop, every request settles and every rollout ends.',
-  'no-leak': 'In the end no sandbox, admission, blob, needless layer or overdue trajectory is left.',
+  'no-leak':
+    'In the end no sandbox, admission, blob, held quota, needless layer or overdue trajectory is left.',
 } as const;
 export type Check = keyof typeof CHECKS;
 

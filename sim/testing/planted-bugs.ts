@@ -17,6 +17,7 @@ import { StoreServer } from '../world/journal.js';
 import { Run } from '../world/run.js';
 import { patch, type PlantedBug } from './patch.js';
 import { LAYER_BUGS } from './planted-layer-bugs.js';
+import { QUOTA_BUGS } from './planted-quota-bugs.js';
 
 /* eslint-disable @typescript-eslint/no-explicit-any -- the patches reach into private members */
 
@@ -114,7 +115,7 @@ export const PLANTED_BUGS: Record<string, PlantedBug> = {
         const { clock, settings } = watch.context;
         if (clock.monotonicMs() - watch.peers.add(node).heardAtMs < settings.graceMs)
           return look(node, suspicion);
-        return takeOver(watch.context, node, await watch.headOf(node));
+        return takeOver(watch.context, watch.projects, node, await watch.headOf(node));
       }),
   },
   'a restarted daemon starts its sandboxes afresh': {
@@ -224,4 +225,5 @@ export const PLANTED_BUGS: Record<string, PlantedBug> = {
     plant: () => patch(SimBackend, 'list', async () => []),
   },
   ...LAYER_BUGS,
+  ...QUOTA_BUGS,
 };

@@ -99,10 +99,11 @@ export class Cluster {
     machine.losePower();
   }
 
-  startCaller(site: Site, name: string, retryForMs?: number): Caller {
+  startCaller(site: Site, name: string, retryForMs?: number, project: string = DEFAULTS.project): Caller {
     const process = new SimProcess(this.world.scheduler, site);
     const client = createClient({
-      transport: this.broker.connect(process, inboxPrefix(DEFAULTS.project)),
+      transport: this.broker.connect(process, inboxPrefix(project)),
+      project,
       clock: process,
       random: this.world.dice(`process ${++this.processes}`),
       caller: name,

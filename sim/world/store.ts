@@ -173,7 +173,7 @@ export class Store {
 
   private addKey(key: JournalKey): number {
     this.keyNumbers.set(key, this.keyNames.push(key) - 1);
-    if (shardOf(key) === null) this.nodeKeys.push(key);
+    if (key.startsWith('node.')) this.nodeKeys.push(key);
     this.firsts.push(NONE);
     return this.lasts.push(NONE);
   }

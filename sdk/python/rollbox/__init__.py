@@ -11,6 +11,7 @@ from ._images import Images
 from ._port_connection import Connection
 from ._ports import Ports
 from ._process import Process, Stdin, Terminal
+from ._projects import Projects, project_id_of
 from ._sandbox import Sandbox
 from ._screen import Keyboard, Mouse, Serial
 from .calls import BatchResult, CallInput, CallResult, Language
@@ -26,6 +27,7 @@ from .images import (
     RegistryCredentials,
 )
 from .nodes import ClusterStatus, NodeUsage
+from .projects import ProjectInfo, ProjectUse, Quota
 from .rollouts import IndexProgress, JobSummary, Page, RolloutSummary, StepMatch
 from .types import (
     CommandResult,
@@ -79,6 +81,10 @@ __all__ = [
     "Ports",
     "Prefetched",
     "Process",
+    "ProjectInfo",
+    "ProjectUse",
+    "Projects",
+    "Quota",
     "RegistryCredentials",
     "RollboxError",
     "RolloutSummary",
@@ -94,5 +100,6 @@ __all__ = [
     "Transferred",
     "WorkloadError",
     "connect",
+    "project_id_of",
     "sync",
 ]

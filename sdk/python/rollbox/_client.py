@@ -18,6 +18,7 @@ from ._opener import Opener, ask_until_settled
 from ._output import read_output
 from ._payloads import Payload
 from ._poll import Poll
+from ._projects import Projects
 from ._sandbox import Sandbox
 from ._values import plain
 from ._wire import ANY_NODE, Wire, check_id, fields, from_wire
@@ -54,6 +55,10 @@ class Client(CallMethods):
     @property
     def images(self) -> Images:
         return Images(self._link, self)
+
+    @property
+    def projects(self) -> Projects:
+        return Projects(self._link)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(

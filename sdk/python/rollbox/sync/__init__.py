@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 
-from .. import _branch, _client, _connect, _files, _images, _process, _sandbox, _screen
+from .. import _branch, _client, _connect, _files, _images, _process, _projects, _sandbox, _screen
 from .._branch_origin import HistorySource
 from ..types import IfExists, Labels, SandboxStatus, StepDifference
 from ._bridge import Blocking, blocking, blocking_as, connecting, iterating, run
@@ -20,6 +20,7 @@ __all__ = [
     "Mouse",
     "Ports",
     "Process",
+    "Projects",
     "Sandbox",
     "Serial",
     "Stdin",
@@ -92,6 +93,14 @@ class Images(Blocking[_images.Images]):
     build = blocking(_images.Images.build)
     prefetch = blocking(_images.Images.prefetch)
     gc = blocking(_images.Images.gc)
+
+
+class Projects(Blocking[_projects.Projects]):
+    create = blocking(_projects.Projects.create)
+    get = blocking(_projects.Projects.get)
+    list = blocking(_projects.Projects.list)
+    update = blocking(_projects.Projects.update)
+    delete = blocking(_projects.Projects.delete)
 
 
 def _sandboxes(children: list[_sandbox.Sandbox]) -> "list[Sandbox]":
@@ -209,6 +218,10 @@ class Client(Blocking[_client.Client]):
     @property
     def images(self) -> Images:
         return Images(self._inner.images)
+
+    @property
+    def projects(self) -> Projects:
+        return Projects(self._inner.projects)
 
     def branch(
         self,
