@@ -11,6 +11,7 @@ import { counted, print, printJson, say } from '../print.js';
 import { preparePolicy, type PolicyFlags } from './policy/flags.js';
 import { PassRates } from './policy/pass-rates.js';
 import { ResultsFile } from './results-file.js';
+import { QuotaWait } from './quota-wait.js';
 import { emptyResult, recordError, runRollout, type Job, type ResultLine, type Rollout } from './rollout.js';
 import { parseTasks, trialName, trialsOf, type Trial } from './task-file.js';
 
@@ -175,7 +176,7 @@ export async function run(path: string, flags: RunFlags): Promise<void> {
     const cores = async (): Promise<number> =>
       (await client.status()).nodes.reduce((sum, node) => sum + node.cpus, 0);
     const concurrency = flags.concurrency ?? Math.max(2, Math.ceil(2 * (await cores())));
-    const job = { client, name, fresh: flags.fresh ?? false, policy, warn: say };
+    const job = { client, name, fresh: flags.fresh ?? false, policy, quota: new QuotaWait(say), warn: say };
     return runAll(job, trials, concurrency, (index, result) => {
       results.put(index, result);
       rates.add(result.name, result.status);

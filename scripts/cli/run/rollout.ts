@@ -12,6 +12,7 @@ import type { IfExists } from '../../../actors/protocol/options.js';
 import type { Client, Command, Sandbox } from '../../../sdk/index.js';
 import { commandRecord, type CommandRecord } from '../command-record.js';
 import { playEpisode, type Episode, type Policy } from './policy/episode.js';
+import type { QuotaWait } from './quota-wait.js';
 import { labelsOf, sandboxName, trialName, type Task, type Trial } from './task-file.js';
 
 export type Status = 'passed' | 'failed' | 'done' | 'error';
@@ -34,6 +35,7 @@ export interface Job {
   readonly name: string;
   readonly fresh: boolean;
   readonly policy: Policy | null;
+  readonly quota: QuotaWait;
   readonly warn: (message: string) => void;
 }
 
@@ -107,12 +109,14 @@ async function attempt(job: Job, trial: Trial, ifExists: IfExists): Promise<[Res
   const result = emptyResult(trial);
   let box: Sandbox | null = null;
   try {
-    box = await job.client.sandbox({
-      ...options,
-      name: sandboxName(job.name, trialName(trial)),
-      labels: labelsOf(task, job.name),
-      ifExists,
-    });
+    box = await job.quota.admit(() =>
+      job.client.sandbox({
+        ...options,
+        name: sandboxName(job.name, trialName(trial)),
+        labels: labelsOf(task, job.name),
+        ifExists,
+      }),
+    );
     await play(box, task, job.policy, result);
   } catch (error) {
     if (!(error instanceof RollboxError)) throw error;
@@ -148,9 +152,10 @@ export async function runRollout(job: Job, trial: Trial): Promise<Rollout> {
   let origin: Rollout['origin'] = box?.resumed ? 'resumed' : 'new';
   // A sandbox that this run made and lost is reported. One that could not be opened has run nothing of ours.
   if (result.error?.blame === 'platform' && !result.error.retryable && (box?.resumed ?? true)) {
+    if (box) job.quota.release();
     [result, box] = await attempt(job, trial, 'restart');
     origin = 'restarted';
   }
-  if (box) await conclude(job, box, result);
+  if (box) await conclude(job, box, result).finally(() => job.quota.release());
   return { result, origin };
 }
