@@ -50,6 +50,7 @@ export type {
   SandboxStatus,
   SandboxUsage,
 } from '../actors/protocol/info.js';
+export type { NetworkRules, Refusal } from '../actors/protocol/network.js';
 export type { Accelerator, BackendKind, IfExists, Priority } from '../actors/protocol/options.js';
 export type { FileEntry, Outcome } from '../actors/protocol/results.js';
 export type {

@@ -17,6 +17,7 @@ const KNOWN_EVENTS: Readonly<Record<JournalEvent['type'], true>> = {
   ready: true,
   'step-accepted': true,
   captured: true,
+  refused: true,
   'step-finished': true,
   'port-opened': true,
   annotated: true,

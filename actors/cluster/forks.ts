@@ -8,7 +8,7 @@ import type { ActionOf } from '../protocol/actions.js';
 import { errorFrom, hasCode } from '../protocol/errors.js';
 import type { Parentage, StepAccepted } from '../protocol/events.js';
 import { contentName } from '../protocol/images.js';
-import type { ResolvedImage } from '../protocol/options.js';
+import type { ResolvedImage, SandboxOptions } from '../protocol/options.js';
 import type { Child, StepEnd } from '../protocol/results.js';
 import { projectOf, sandboxKey } from '../protocol/subjects.js';
 import type { SandboxActor } from '../runtime/actor.js';
@@ -188,7 +188,12 @@ export class Forks {
       // The parent's worker holds the children from the start, and so needs no write to open them.
       token,
       caller: step.caller,
-      options: { ...options, image: contentName(image), layers: null },
+      options: {
+        ...options,
+        image: contentName(image),
+        layers: null,
+        ...(spec.network && { network: spec.network as SandboxOptions['network'] }),
+      },
       labels: { ...info.labels, ...step.action.labels },
       secretNames: [],
       head: copy.head,

@@ -1,6 +1,7 @@
 import type { SignalName } from '../protocol/actions.js';
 import type { Reclaimable } from '../protocol/events.js';
 import type { Use } from '../protocol/info.js';
+import type { NetworkRules, Refusal } from '../protocol/network.js';
 import type { Accelerator, BackendKind, ResolvedImage, SandboxSpec } from '../protocol/options.js';
 import type { CommandEnd, FileEntry, OutputPieces } from '../protocol/results.js';
 import type { PortAnswer, PortCall } from './connections.js';
@@ -125,6 +126,10 @@ export interface Placement {
   readonly onProgress?: (message: string) => void;
   /** A creation that waits long asks this, and gives up once the sandbox has been stopped. */
   readonly isWanted?: () => boolean;
+  /** Told now and then, when `Backend.refusals` has grown. */
+  readonly onRefused?: (totals: readonly Refusal[]) => void;
+  /** Only for a VM with a network: the network namespace that holds its tap device, as a path. */
+  readonly gate?: string;
 }
 
 /** Sandboxes outlive the process that holds this object. Calls for one id never overlap, apart from the measures. */
@@ -177,6 +182,13 @@ export interface Backend {
     signal?: AbortSignal,
     carry?: 'files' | 'memory',
   ): Promise<ResolvedImage>;
+  /**
+   * Replaces the rules whole, and cuts the connections that the new ones do not allow. A container that has no network
+   * gets one. No harm if these are its rules. After any error but `lost`, the rules are as they were.
+   */
+  setNetwork?(id: string, rules: NetworkRules): Promise<void>;
+  /** All that it was ever refused, up to now. It may overlap other calls. Throws `lost` if its network has failed. */
+  refusals?(id: string): Promise<readonly Refusal[]>;
   /** In the order of `ids`. Null for one that is not there. Thousands at once must not stall other work. */
   measure(ids: readonly string[]): Promise<(Use | null)[]>;
   /** As `measure`. Cheap for a sandbox with `diskMb`; for any other it may have to visit every file. */

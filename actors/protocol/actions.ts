@@ -3,6 +3,7 @@ import { z } from 'zod';
 import * as field from './fields.js';
 import { imageName } from './images.js';
 import { LIMITS } from './limits.js';
+import { networkFields } from './network.js';
 import * as screen from './screen.js';
 
 const script = field.systemText(LIMITS.commandBytes);
@@ -86,6 +87,8 @@ export const action = z.discriminatedUnion('kind', [
     labels: field.labels.nullish(),
     carry: z.enum(['files', 'memory']).nullish(),
   }),
+  /** Replaces the network's rules, and cuts the connections that the new ones do not allow. */
+  kind('set-network', networkFields),
   /** A full VM's screen, as a PNG. */
   kind('screenshot', {}),
   /** Types `text`, or presses each of `keys`. */

@@ -2,6 +2,7 @@
 import type { Action } from './actions.js';
 import type { ErrorData } from './errors.js';
 import type { Labels, Payload } from './fields.js';
+import type { Refusal } from './network.js';
 import type { Accelerator, ResolvedImage, SandboxOptions, SandboxSpec } from './options.js';
 import type { StepEnd } from './results.js';
 
@@ -93,6 +94,12 @@ export interface Captured {
   readonly image: ResolvedImage;
 }
 
+/** What the sandbox has tried to reach in vain, since the last such event. */
+export interface Refused {
+  readonly type: 'refused';
+  readonly attempts: readonly Refusal[];
+}
+
 /** Steps still open at this point end with it: `error` says how, or `outcome-unknown` if the sandbox is lost. */
 export interface Ended {
   readonly type: 'ended';
@@ -122,6 +129,7 @@ export type SandboxEvent =
   | { readonly type: 'ready'; readonly incarnation: number; readonly accelerator?: Accelerator }
   | StepAccepted
   | Captured
+  | Refused
   | StepFinished
   /** The first time that a caller asks for this port, whether or not anything listens. No bytes are recorded. */
   | { readonly type: 'port-opened'; readonly port: number; readonly caller: string }

@@ -24,6 +24,12 @@ export const LIMITS = {
   labels: 64,
   labelChars: 1024,
   layers: 128,
+  /** Entries of a network's `allow`, and again of its `deny`. */
+  networkEntries: 256,
+  /** Different things that one sandbox's refused attempts are counted under. */
+  refusedTargets: 64,
+  /** After this many records of refused attempts, further ones are made only when a step ends. */
+  refusalEvents: 1000,
   /** Images in one prefetch. */
   prefetchNames: 10_000,
   /** Imports, prefetches and collections under way on one node. */

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import * as field from './fields.js';
 import { LIMITS } from './limits.js';
+import { networkRules, type NetworkRules } from './network.js';
 
 export const BACKEND_KINDS = ['container', 'microvm', 'vm'] as const;
 export type BackendKind = (typeof BACKEND_KINDS)[number];
@@ -28,6 +29,7 @@ export const sandboxOptions = z.strictObject({
   priority: z.enum(PRIORITIES).nullish(),
   pauseAfterMs: field.durationMs.nullish(),
   pausedTimeoutMs: field.durationMs.nullish(),
+  network: networkRules.nullish(),
 });
 export type SandboxOptions = z.infer<typeof sandboxOptions>;
 
@@ -68,4 +70,6 @@ export interface SandboxSpec {
   /** Null: it is never paused for being idle. */
   readonly pauseAfterMs: number | null;
   readonly pausedTimeoutMs: number;
+  /** Absent or null: it has no link to the outside. In a sandbox's state, these are the latest rules. */
+  readonly network?: NetworkRules | null;
 }

@@ -7,10 +7,12 @@ import type { ResolvedImage } from '../protocol/options.js';
 import { crashed, failedToStart, lost, unfitImage, type Ending } from '../sandbox/endings.js';
 import { dueEvent, type Outage } from '../sandbox/expiry.js';
 import { awaitedCapture, mayCapture } from '../sandbox/fork.js';
+import { awaitedChange, mayChange } from '../sandbox/network.js';
 import { openStep, type SandboxState } from '../sandbox/state.js';
 import { capture } from './capture.js';
 import type { Context } from './context.js';
 import type { Copy, Listener } from './copy.js';
+import { changeNetwork, recordBackgroundRefusals } from './network.js';
 import { endIfOrphaned, mayBeOrphan } from './orphans.js';
 import { detach, persist } from './patience.js';
 import { Payloads } from './payloads.js';
@@ -182,7 +184,11 @@ export class SandboxActor implements Listener {
   }
 
   private dispatch(state: SandboxState, guest: Guest): void {
-    const until = Math.min(state.rest.hold?.from ?? Infinity, awaitedCapture(state)?.number ?? Infinity);
+    const until = Math.min(
+      state.rest.hold?.from ?? Infinity,
+      awaitedCapture(state)?.number ?? Infinity,
+      awaitedChange(state)?.number ?? Infinity,
+    );
     for (const step of state.open) {
       if (step.number <= this.dispatched || step.number >= until) continue;
       this.dispatched = step.number;
@@ -208,6 +214,9 @@ export class SandboxActor implements Listener {
     // Waking reads its memory back, so a sandbox whose step is held stays frozen until the hold is lifted.
     const freeze = state.phase === 'paused' || (this.frozen === true && state.rest.hold !== null);
     if (freeze !== this.frozen) return this.call(freeze ? 'freeze' : 'thaw', this.setFrozen(freeze));
+    const change = awaitedChange(state);
+    if (change && !freeze && mayChange(state, change))
+      return this.call('change the network of', changeNetwork(this.context, this, change));
     const step = awaitedCapture(state);
     if (step && !freeze && mayCapture(state, step))
       return this.call('snapshot', capture(this.context, this, step));
@@ -238,6 +247,7 @@ export class SandboxActor implements Listener {
       spec,
       forked: !!(info.parent ?? info.origin),
       onGone: this.lose.bind(this),
+      onRefused: (totals) => detach(this.context, 'record refusals', recordBackgroundRefusals(this, totals)),
     };
   }
 

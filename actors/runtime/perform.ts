@@ -7,6 +7,7 @@ import { decideFinish, requireBudget } from '../sandbox/decide-step.js';
 import { workOf } from '../sandbox/defaults.js';
 import type { SandboxActor } from './actor.js';
 import type { Context } from './context.js';
+import { recordRefusals } from './network.js';
 import { Payloads } from './payloads.js';
 import { redactorFor } from './redactor.js';
 import { keepResult } from './results.js';
@@ -52,6 +53,7 @@ export async function perform(
     } else {
       const work = workOf(step.action, (payload) => payloads.source(payload), roomBytes);
       const result = await guest.run(step.number, work);
+      if (result.kind === 'command' && actor.live?.spec.network) await recordRefusals(actor);
       if (!actor.live) return;
       end = {
         result: await keepResult(result, step.number, payloads, redactorFor(guest.secretValues), mayPut),

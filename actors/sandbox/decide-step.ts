@@ -9,6 +9,7 @@ import type { StepEnd } from '../protocol/results.js';
 import { differences, diverged } from './difference.js';
 import { notFound, superseded } from './endings.js';
 import { requireForkable } from './fork.js';
+import { requireNetworkCard } from './network.js';
 import { openStep, type SandboxState } from './state.js';
 
 interface Addressed {
@@ -67,6 +68,7 @@ export function decideStep(state: SandboxState, request: Request<'step'>, bytesM
       `The ${state.spec.backend} backend has no screen, keyboard, mouse or serial port. Use backend: 'vm'.`,
     );
   }
+  if (action.kind === 'set-network') requireNetworkCard(state.spec);
   requireBudget(state, 0, bytesMax);
   requireRunning(state);
   if (position != null && position !== state.positions + 1) {

@@ -23,6 +23,7 @@ export function specOf(options: SandboxOptions, image: ResolvedImage): SandboxSp
     priority: options.priority ?? DEFAULTS.priority,
     pauseAfterMs: options.pauseAfterMs ?? null,
     pausedTimeoutMs: options.pausedTimeoutMs ?? DEFAULTS.pausedTimeoutMs,
+    ...(options.network && { network: options.network }),
   };
 }
 
@@ -60,6 +61,7 @@ function commandWork(action: CommandAction, source: (payload: Payload) => Source
 export function workOf(action: Action, source: (payload: Payload) => Source, roomBytes: number): Work {
   assert(action.kind !== 'remember', 'a remember is finished when it is accepted');
   assert(!isCapture(action), 'the guest takes no part in a snapshot');
+  assert(action.kind !== 'set-network', 'nor in the rules of its network');
   assert(!isScreen(action), 'nor in what is done to a screen');
   switch (action.kind) {
     case 'exec':

@@ -18,7 +18,7 @@ export function awaitedCapture(state: SandboxState): StepAccepted | undefined {
   );
 }
 
-const AWAITED: readonly string[] = ['write', 'remove', 'keyboard', 'mouse'];
+const AWAITED: readonly string[] = ['write', 'remove', 'set-network', 'keyboard', 'mouse'];
 
 /** File calls and input always end, and half of one would be no state that the caller ever saw. Commands are only frozen. */
 export function mayCapture(state: SandboxState, { number }: StepAccepted): boolean {

@@ -17,6 +17,7 @@ export const sandboxMachine = createMachine({
         'step-accepted': 'running',
         captured: 'running',
         'port-opened': 'running',
+        refused: 'running',
         'step-finished': 'running',
         opened: 'running',
         annotated: 'running',
@@ -33,6 +34,7 @@ export const sandboxMachine = createMachine({
         // A command may end just before it is frozen.
         'step-finished': 'paused',
         captured: 'paused',
+        refused: 'paused',
         opened: 'paused',
         annotated: 'paused',
         paused: 'paused',

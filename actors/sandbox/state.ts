@@ -7,6 +7,7 @@ import type { SandboxOptions, SandboxSpec } from '../protocol/options.js';
 import type { StepResult } from '../protocol/results.js';
 import { evolveInfo, initialInfo } from './info.js';
 import { nextPhase, type Phase } from './machine.js';
+import { evolveRefused, rulesOf, type RefusedSoFar } from './network.js';
 import { evolveRest, UNDISTURBED, type Rest } from './rest.js';
 
 /** The latest attempt under one name. Where each step's events are is in a StepTable beside it. */
@@ -37,6 +38,7 @@ export interface SandboxState {
   /** What its steps hold, in blobs and inline. */
   readonly storedBytes: number;
   readonly rest: Rest;
+  readonly refused: RefusedSoFar | null;
 }
 
 const NONE: readonly never[] = [];
@@ -64,6 +66,7 @@ function begin(before: SandboxState | null, event: Created, atMs: number): Sandb
     busySinceMs: atMs,
     storedBytes: 0,
     rest: UNDISTURBED,
+    refused: null,
   };
 }
 
@@ -95,6 +98,7 @@ function copyOf(state: SandboxState): { -readonly [K in keyof SandboxState]: San
     busySinceMs: state.busySinceMs,
     storedBytes: state.storedBytes,
     rest: state.rest,
+    refused: state.refused,
   };
 }
 
@@ -144,6 +148,8 @@ export function evolve(state: SandboxState | null, event: SandboxEvent, atMs: nu
       if (state.captures.length > 0)
         next.captures = state.captures.filter(({ number }) => number !== step.number);
       if (!isBackground(step.action)) next.activeAtMs = atMs;
+      if (step.action.kind === 'set-network' && !event.error)
+        next.spec = { ...state.spec, network: rulesOf(step.action) };
       next.storedBytes += EVENT_BYTES + resultBytes(event.result);
       return next;
     }
@@ -152,6 +158,8 @@ export function evolve(state: SandboxState | null, event: SandboxEvent, atMs: nu
       return { ...state, captures: [...state.captures, event] };
     case 'port-opened':
       return { ...state, ports: [...state.ports, event.port], activeAtMs: atMs };
+    case 'refused':
+      return { ...state, refused: evolveRefused(state.refused, event) };
     case 'paused':
     case 'reclaimed':
     case 'held':

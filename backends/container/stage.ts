@@ -5,6 +5,7 @@
 import { join } from 'node:path';
 import type { Instruction } from '../host/launcher.js';
 import { SANDBOX_IDS } from '../host/layer-mounts.js';
+import { RESOLV_CONF } from '../network/addresses.js';
 
 /**
  * Covered by the tmpfs, for the launcher only. It is on every host and can hold neither a home nor a store, and
@@ -50,6 +51,7 @@ const LINKS = {
 
 const ETC = {
   hostname: `${HOST_NAME}\n`,
+  'resolv.conf': RESOLV_CONF,
   hosts: `127.0.0.1\tlocalhost\n127.0.1.1\t${HOST_NAME}\n::1\tlocalhost ip6-localhost ip6-loopback\n`,
 };
 

@@ -17,6 +17,8 @@ export type Instruction =
   | readonly ['device', path: string, major: number, minor: number]
   | readonly ['copy', from: string, to: string, mode: Octal]
   | readonly ['open-read' | 'open-write' | 'listen', path: string]
+  /** Enters that network namespace and opens its tap device. With no path, it makes both. */
+  | readonly ['open-tap', namespace: string, device: string]
   /** Replaces stdin and stdout. */
   | readonly ['stdio', path: string]
   | readonly ['unshare-mounts']

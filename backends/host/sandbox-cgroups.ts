@@ -71,6 +71,11 @@ export class SandboxCgroups {
     this.workload = eachController((controller) => join(parents[controller], prefix + id));
   }
 
+  /** The file that lists the guest's process. */
+  get guestProcesses(): string {
+    return join(this.#guest, 'cgroup.procs');
+  }
+
   get freezer(): Freezer {
     return new Freezer(this.#tree.version, this.workload.freezer);
   }

@@ -5,6 +5,7 @@ import { INIT_DEVICES } from '../guest/machine/init-client.js';
 import { MiB } from '../host/memory-use.js';
 import { type Grant, acceleratorArgs } from '../host/qemu/plan.js';
 import { CONSOLE } from '../host/qemu/stops.js';
+import { CARD_ARGS } from '../network/addresses.js';
 
 /** For layers that are shared by DAX. The machine's kernel spends a sixty-fourth of their size on describing them. */
 export const SLOTS = 4;
@@ -25,23 +26,27 @@ export const MODULES = [
   ...['nd_pmem', 'virtio_pmem', 'erofs', 'overlay', 'ext4'],
 ];
 
+export const modulesOf = ({ hasCard }: Shape): string[] => (hasCard ? [...MODULES, 'virtio_net'] : MODULES);
+
 export interface Shape {
   readonly cores: number;
   readonly memoryMb: number;
   readonly keepsFreePages?: true;
+  readonly hasCard?: true;
 }
 
 const powerOfTwo = (least: number): number => 2 ** Math.ceil(Math.log2(Math.max(1, least)));
 
 /** The limits are set inside the machine, so few shapes serve all. None is much larger than the host. */
 export function shapeOf(
-  { cpus, memoryMb }: Pick<SandboxSpec, 'cpus' | 'memoryMb'>,
+  { cpus, memoryMb, network }: Pick<SandboxSpec, 'cpus' | 'memoryMb' | 'network'>,
   host = { cores: availableParallelism(), memoryMb: totalmem() / MiB },
 ): Shape {
   const neededMb = Math.min(memoryMb, host.memoryMb) * (1 + KERNEL_SHARE) + KERNEL_MB;
   return {
     cores: Math.min(powerOfTwo(cpus), host.cores, CORES_MAX),
     memoryMb: Math.max(MEMORY_MB_MIN, powerOfTwo(neededMb)),
+    ...(network && { hasCard: true }),
   };
 }
 
@@ -98,6 +103,7 @@ export function hardwareArgs(hardware: Hardware, { memory, slots, layers, disk }
     ],
     ...['-device', 'virtio-scsi-pci,num_queues=1,hotplug=off'],
     ...Array.from({ length: SLOTS }, (_, index) => slotArgs(index, index < slots)).flat(),
+    ...(hardware.hasCard ? CARD_ARGS : []),
     ...layers.flatMap(layerArgs),
   ];
 }

@@ -35,7 +35,7 @@ export function diskGrant(digest: string, target: number): Grant {
 
 export function planOf(
   { hardware }: Pick<Template, 'hardware'>,
-  spec: SandboxSpec,
+  { spec, gate }: Pick<Placement, 'spec' | 'gate'>,
   { slots, disks }: Omit<Stack, 'words'>,
   disk: Disk,
 ): MachinePlan {
@@ -58,6 +58,7 @@ export function planOf(
     memory: { name: 'memory', sizeBytes: hardware.memoryMb * MiB },
     fileBytesMax: disk.sizeBytes,
     priority: spec.priority,
+    gate,
   };
 }
 
@@ -76,7 +77,7 @@ export class Starter {
   ) {}
 
   async start(
-    { id, incarnation, spec }: Placement,
+    { id, incarnation, spec, gate }: Placement,
     template: Template,
   ): Promise<{ machine: Machine; init: InitClient }> {
     const folder = this.runner.makeFolder(id);
@@ -89,7 +90,7 @@ export class Starter {
     );
     const disk = await makeDisk(launcher, join(folder, DISK), spec.diskMb);
     const stack = this.#attach(digests, folder);
-    const machine = await this.runner.start(id, incarnation, planOf(template, spec, stack, disk), {
+    const machine = await this.runner.start(id, incarnation, planOf(template, { spec, gate }, stack, disk), {
       state: 'state',
     });
     const init = new InitClient(machine);

@@ -17,10 +17,10 @@ import {
   EMPTY_SLOT,
   SLOT_MB,
   type Hardware,
-  MODULES,
   type Shape,
   hardwareArgs,
   kernelWords,
+  modulesOf,
 } from './hardware.js';
 import type { Kit, Say } from './kit.js';
 
@@ -54,7 +54,7 @@ export function nameOf({ toolkit, kernel, programs }: Kit, hardware: Hardware): 
     kernel.release,
     sources,
     processor,
-    MODULES,
+    modulesOf(hardware),
     kernelWords(0),
     templateArgs(hardware),
   ];
@@ -79,7 +79,10 @@ export async function bootCold(
   const isEmulated = hardware.accelerator === 'emulation';
   const tscKhz = isEmulated ? Number(await runTool(kit.toolkit.keeper, ['tsc-khz'])) : null;
   linkSync(kit.kernel.image, join(folder, 'kernel'));
-  await writeFile(join(folder, 'initramfs'), await makeInitramfs(kit.kernel, kit.programs, MODULES));
+  await writeFile(
+    join(folder, 'initramfs'),
+    await makeInitramfs(kit.kernel, kit.programs, modulesOf(hardware)),
+  );
   await chmod(join(folder, 'initramfs'), 0o644);
   await makeHoles(join(folder, 'memory'), hardware.memoryMb);
   await makeHoles(join(folder, EMPTY_SLOT.name), SLOT_MB);
@@ -102,6 +105,7 @@ export async function bootCold(
     ],
     ...{ sockets: INIT_SOCKETS, memory: null, priority: 'latency-sensitive' },
     fileBytesMax: Number.MAX_SAFE_INTEGER,
+    ...(hardware.hasCard && { gate: '' }),
   };
   const startMs = performance.now();
   const machine = await runner.start(id, 1, plan);
@@ -111,6 +115,7 @@ export async function bootCold(
     await init.untilListening();
     const bootMs = performance.now() - startMs;
     await init.reseed();
+    if (hardware.hasCard) await init.ask('network');
     return { machine, bootMs };
   } catch (error) {
     await machine.settled();

@@ -1,11 +1,12 @@
-// What every full VM has: a q35 board with VGA, a keyboard and a serial port, and no network.
+// What every full VM has: a q35 board with VGA, a keyboard and a serial port.
 import { writeFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
-import type { SandboxSpec } from '../../actors/protocol/options.js';
+import type { Placement } from '../../actors/ports/backend.js';
 import { INIT_DEVICES, INIT_SOCKETS } from '../guest/machine/init-client.js';
 import type { Launcher } from '../host/launcher.js';
 import { type Grant, type MachinePlan, acceleratorArgs } from '../host/qemu/plan.js';
+import { CARD_ARGS } from '../network/addresses.js';
 import { PICTURE } from './devices.js';
 import type { Kit } from './kit.js';
 import { SERIAL_ARGS, SERIAL_FILES, makeSerialPort, recorderWords } from './serial-port.js';
@@ -35,14 +36,14 @@ export async function makeDeviceFiles(launcher: Launcher, folder: string): Promi
 
 export function planOf(
   { toolkit, recorder, accelerator }: Kit,
-  spec: SandboxSpec,
+  { spec, gate }: Pick<Placement, 'spec' | 'gate'>,
   fittings: Fittings,
 ): MachinePlan {
   const { args, files, fileBytesMax, hasGuest } = fittings;
   const cores = Math.min(Math.ceil(spec.cpus), availableParallelism(), CORES_MAX);
   const memoryMb = hasGuest ? Math.ceil(spec.memoryMb * (1 + KERNEL_SHARE)) + SYSTEM_MB : spec.memoryMb;
   return {
-    ...{ accelerator, cores, memoryMb, fileBytesMax, memory: null, priority: spec.priority },
+    ...{ accelerator, cores, memoryMb, fileBytesMax, memory: null, priority: spec.priority, gate },
     args: [
       ...acceleratorArgs(accelerator, TRANSLATION_MB),
       ...['-machine', `${toolkit.machineTypes.q35},vmport=off,smm=off,mem-merge=off,dump-guest-core=off`],
@@ -54,6 +55,7 @@ export function planOf(
       // A guest does not outlive a reboot, and with it would go its record of which steps have run.
       ...(hasGuest ? [...INIT_DEVICES, '-action', 'reboot=shutdown'] : []),
       ...args,
+      ...(gate === undefined ? [] : CARD_ARGS),
     ],
     files: [PICTURE, ...SERIAL_FILES, ...files],
     sockets: hasGuest ? INIT_SOCKETS : [],

@@ -168,6 +168,7 @@ export class Starter {
     const stack = [...(isOnBase ? partitions : []), ...attached.map((_, target) => `s${target}`)];
     return withAgent(placement, machine, async (init) => {
       await init.ask('boot', ...limitWords(spec), snapshots, ...stack);
+      if (spec.network) await init.ask('network');
       const isUp = (): Promise<boolean> =>
         init.ask('system-up').then(
           () => true,
@@ -186,13 +187,13 @@ export class Starter {
   }
 
   async #boot(
-    { id, incarnation, spec, isWanted }: Placement,
+    { id, incarnation, spec, isWanted, gate }: Placement,
     kit: Kit,
     fit: (folder: string) => Promise<Fittings>,
   ): Promise<Machine> {
     if (isWanted?.() === false) throw new Error('it was stopped');
     const folder = this.runner.makeFolder(id);
     await makeDeviceFiles((await this.runner.site.workshop()).launcher, folder);
-    return this.runner.start(id, incarnation, planOf(kit, spec, await fit(folder)));
+    return this.runner.start(id, incarnation, planOf(kit, { spec, gate }, await fit(folder)));
   }
 }

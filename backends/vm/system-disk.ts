@@ -22,6 +22,7 @@ import { SYSTEMD_RECIPE, makeSystemdFiles } from './systemd-layer.js';
 const UNUSED_MS_MAX = 7 * 24 * 3_600_000;
 
 const MODULES = [
+  'virtio_net',
   ...['virtio_pci', 'virtio_console', 'virtio_blk', 'virtio_scsi', 'sd_mod', 'virtio_balloon'],
   ...['virtio_input', 'evdev', 'erofs', 'overlay', 'ext4'],
 ];

@@ -45,6 +45,7 @@ const result = tagged('kind', {
 });
 
 const actions = Object.fromEntries(action.options.map(({ shape }) => [shape.kind.value, shape]));
+const network = object({ allow: z.array(text), deny: z.array(text).nullish() }).nullish();
 const worker = { caller: text, labels: strings, secretNames: z.array(text) };
 const reason = { reason: text };
 
@@ -54,7 +55,7 @@ const event = values
     tagged('type', {
       created: {
         ...{ ...worker, name: text, id: text, attempt: count, node: text, parent, options: values },
-        spec: object({ backend: text, image, cpus: number(), memoryMb: number(), env: strings }),
+        spec: object({ backend: text, image, cpus: number(), memoryMb: number(), env: strings, network }),
       },
       opened: worker,
       'step-accepted': {
@@ -69,6 +70,7 @@ const event = values
       'step-finished': { number: count, result: result.nullish(), error: error.nullish() },
       captured: { number: count, image },
       'port-opened': { port: count, caller: text },
+      refused: { attempts: z.array(object({ target: text, count })) },
       annotated: { values },
       ended: { ...reason, error },
       ...{ paused: reason, woken: reason, reclaimed: reason, held: reason, 'hold-lifted': reason },

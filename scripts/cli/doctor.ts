@@ -4,11 +4,13 @@ import { roomMb, withThresholds } from '../../actors/supervisor/disk-policy.js';
 import { diagnose } from '../../backends/container/index.js';
 import { roomAt } from '../../backends/host/disk-watch.js';
 import { diagnoseMachines } from '../../backends/microvm/index.js';
+import { missingForNetworks } from '../../backends/network/diagnose.js';
 import { homeFolder } from '../../sdk/home.js';
 import { layerStoreOf, rememberedConfig } from '../node/config.js';
 import { homePaths } from '../node/home-files.js';
 import { localHealth } from '../node/local-node.js';
 import { daemonPid } from '../node/lock.js';
+import { NETWORK_PACKAGES, missingPackages } from '../setup/packages.js';
 import { missingPrerequisites } from '../setup/prepare.js';
 import { EXIT } from './exit-codes.js';
 import { givenConfig } from './node-flags.js';
@@ -32,6 +34,21 @@ function packagesFinding(): Finding {
   return { name: 'packages', ok: false, detail: `missing: ${missing.join(', ')}`, advice };
 }
 
+async function networkFinding(): Promise<Finding> {
+  const name = 'network rules';
+  const packages = missingPackages(NETWORK_PACKAGES);
+  if (packages.length > 0)
+    return {
+      name,
+      ok: true,
+      detail: `not tried: the first sandbox with a network installs ${packages.join(' and ')}`,
+    };
+  const missing = await missingForNetworks();
+  if (missing.length === 0) return { name, ok: true, detail: 'nftables, veth and tap devices work' };
+  const advice = 'Run this as root, on a kernel that has them. Sandboxes without a network need none.';
+  return { name, ok: false, detail: `missing: ${missing.join('; ')}`, advice };
+}
+
 function diskFindings(home: string): Finding[] {
   if (!existsSync(home)) return [];
   const disk = withThresholds(roomAt(home), rememberedConfig(home));
@@ -49,6 +66,7 @@ export async function doctor(options: { json?: boolean }): Promise<void> {
     packagesFinding(),
     ...(await diagnose({ home, store, ociRuntime: rememberedConfig(home).ociRuntime })),
     await diagnoseMachines({ home, store }),
+    await networkFinding(),
     ...diskFindings(home),
     await nodeFinding(home),
   ];

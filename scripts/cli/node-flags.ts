@@ -5,6 +5,7 @@ import { ID_PATTERN } from '../../actors/protocol/subjects.js';
 import { DEFAULT_SETTINGS as DEFAULTS } from '../../actors/settings.js';
 import { parseReference } from '../../backends/images/import/reference.js';
 import type { NodeConfig } from '../node/config.js';
+import { addService, readClosedRanges } from '../node/network-settings.js';
 import { duration, existingFile, memory, positive, showDuration, size, whole } from './values.js';
 
 /** `parse` is null for a flag that takes no value. */
@@ -40,6 +41,16 @@ function logLevel(value: string): string {
   throw new InvalidArgumentError('Give debug, info, warn or error.');
 }
 
+function asFlag<T>(parse: (text: string, earlier?: T) => T): (text: string, earlier?: T) => T {
+  return (value, earlier) => {
+    try {
+      return parse(value, earlier);
+    } catch (error) {
+      throw new InvalidArgumentError((error as Error).message);
+    }
+  };
+}
+
 // prettier-ignore
 const GROUPS: Record<string, Flag[]> = {
   'Node:': [
@@ -56,6 +67,10 @@ const GROUPS: Record<string, Flag[]> = {
     ['registries', '--registries <hosts>', hosts, 'registries that workers may have it import from, separated by commas; * is any (default: none)'],
     ['registryAuthFile', '--registry-auth <file>', existingFile, 'their credentials, as "docker login" writes them'],
     ['coherentStore', '--coherent-store', null, 'the store\'s mount shows every host\'s changes at once, so "image gc" may run beside other hosts'],
+  ],
+  'Networks of sandboxes:': [
+    ['services', '--service <name=hosts>', asFlag(addService), 'a name that sandboxes may be allowed, as in pypi=pypi.org:443,files.pythonhosted.org:443; repeat it for more'],
+    ['closedRanges', '--closed-ranges <ranges>', asFlag(readClosedRanges), 'addresses and ranges that only a service can open, separated by commas (default: none)'],
   ],
   'Your own NATS:': [
     ['url', '--url <urls>', text, 'its servers, separated by commas (default: ROLLBOX_URL, or a private server)'],

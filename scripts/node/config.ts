@@ -6,6 +6,7 @@ import { ANY_NODE } from '../../actors/protocol/subjects.js';
 import { DEFAULT_SETTINGS, type NodeSettings } from '../../actors/settings.js';
 import { defaultHeadroomMb } from '../../actors/supervisor/admission.js';
 import { homePaths, readHomeFile, writeHomeFile } from './home-files.js';
+import { networkConfig } from './network-settings.js';
 
 const text = z.string().min(1);
 const positive = z.int().positive();
@@ -57,6 +58,7 @@ const config = z
     httpHost: text,
     httpPort: z.int().min(0).max(65_535),
     logLevel: text,
+    ...networkConfig,
   })
   .partial()
   .extend(settings.shape);

@@ -15,6 +15,7 @@ import { enrol } from '../../backends/images/enrolment.js';
 import { openImages } from '../../backends/images/port.js';
 import { openArchive } from '../../journal/archive/process.js';
 import { MicrovmBackend } from '../../backends/microvm/index.js';
+import { withNetwork } from '../../backends/network/index.js';
 import { VmBackend } from '../../backends/vm/index.js';
 import { openCatalog } from '../../journal/catalog/index.js';
 import { connectStore } from '../../journal/index.js';
@@ -29,6 +30,7 @@ import { metricsTokenOf, serveHttp, type Serving } from './http-port.js';
 import { assumeIdentity, newNodeId, readIdentity } from './identity.js';
 import { lockHome } from './lock.js';
 import { createScraper } from './metrics.js';
+import { openNetworks } from './network-settings.js';
 import { RecipeReader } from './recipes.js';
 
 const JOURNAL_PROBE_MS = 2000;
@@ -108,6 +110,7 @@ class Daemon {
       site: machineSite(backend, logger),
       install: (say: (message: string) => void) => ensurePackages(VM_PACKAGES, say),
     };
+    const networks = await openNetworks(backend.site, config, url);
     const ports = {
       clock: systemClock,
       random: systemRandom,
@@ -125,7 +128,7 @@ class Daemon {
         backend,
         new MicrovmBackend(machines),
         new VmBackend({ ...machines, install: (say) => ensurePackages(FULL_VM_PACKAGES, say) }),
-      ],
+      ].map((one) => withNetwork(one, networks)),
       cells: await openCells(backend),
       images: openImages({
         ...member,

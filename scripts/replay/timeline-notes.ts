@@ -2,7 +2,7 @@
 import type { Created, Ended } from '../../actors/protocol/events.js';
 import type { SandboxInfo } from '../../actors/protocol/info.js';
 import type { TimedEvent } from '../../actors/protocol/rollouts.js';
-import { showFields, showSpan, type Tone } from './timeline-words.js';
+import { showFields, showRules, showSpan, type Tone } from './timeline-words.js';
 
 export interface NoteRow {
   readonly type: 'note';
@@ -19,8 +19,9 @@ export interface NoteRow {
 
 type Words = readonly [label: string, text: string, tone: Tone];
 
-function creation({ parent, origin, caller, node, attempt }: Created): Words {
-  const place = `on ${node} by ${caller}${attempt > 1 ? `, as attempt ${attempt}` : ''}`;
+function creation({ parent, origin, caller, node, attempt, spec }: Created): Words {
+  const network = spec.network ? `; network: ${showRules(spec.network)}` : '';
+  const place = `on ${node} by ${caller}${attempt > 1 ? `, as attempt ${attempt}` : ''}${network}`;
   if (origin) return ['branched', `from step ${origin.step} of ${origin.name}, ${place}`, 'plain'];
   return parent
     ? ['forked', `from step ${parent.step} of ${parent.name}, ${place}`, 'plain']
@@ -72,6 +73,12 @@ function wordsFor(event: TimedEvent, sandbox: SandboxInfo): Words | null {
       ];
     case 'hold-lifted':
       return ['released', event.reason, 'warning'];
+    case 'refused': {
+      const attempts = event.attempts.map(({ target, count }) =>
+        count > 1 ? `${target} ×${count}` : target,
+      );
+      return ['refused', attempts.join(', '), 'warning'];
+    }
     case 'annotated':
       return [
         'annotated',

@@ -1,5 +1,6 @@
 // The words for a step and its end, which the terminal and the page share.
 import type { Action } from '../../actors/protocol/actions.js';
+import type { NetworkRules } from '../../actors/protocol/network.js';
 import type { StepRow } from './timeline.js';
 
 /** 'platform' marks our own faults, which must never look like the model's. */
@@ -33,6 +34,10 @@ export function showFields(fields: object): string {
     .join(' ');
 }
 
+export function showRules({ allow, deny }: NetworkRules): string {
+  return `allow ${allow.join(', ') || 'nothing'}${deny?.length ? `; deny ${deny.join(', ')}` : ''}`;
+}
+
 export function titleOf(action: Action, key: string | null): string {
   if ('command' in action && action.command != null) {
     return typeof action.command === 'string' ? action.command : action.command.map(shellWord).join(' ');
@@ -49,6 +54,8 @@ export function titleOf(action: Action, key: string | null): string {
       return `to step ${action.step}${action.end ? ', then its end' : ''}`;
     case 'kill-all':
       return 'every process';
+    case 'set-network':
+      return showRules(action);
     case 'snapshot':
       return action.name ?? '';
     case 'fork':

@@ -27,6 +27,8 @@ export const NODE_PACKAGES: Packages = {
 };
 /** Installed when a node gets its first virtual machine. */
 export const VM_PACKAGES: Packages = { 'qemu-system-x86': 'qemu-system-x86_64', lz4: 'lz4' };
+/** Installed when a node gets its first sandbox with a network. */
+export const NETWORK_PACKAGES: Packages = { nftables: 'nft', iproute2: 'ip' };
 /** Installed for the first import of a disk. */
 export const DISK_PACKAGES: Packages = { 'qemu-utils': 'qemu-img' };
 /** Installed when a node gets its first full VM. */
@@ -57,8 +59,7 @@ export const TEST_PACKAGES: Packages = {
   ...SHARED_STORE_PACKAGES,
   ...IMAGE_PACKAGES,
   ...BROWSER_PACKAGES,
-  nftables: 'nft',
-  iproute2: 'ip',
+  ...NETWORK_PACKAGES,
   procps: 'ps',
   ...PYTHON_PACKAGES,
   openssl: 'openssl',

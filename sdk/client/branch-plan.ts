@@ -16,7 +16,9 @@ const LEAVES_A_JOB = /(?<![&|<>])&(?![&>])/;
 const PATIENCE_MS = 30_000;
 const PATIENCE_FACTOR = 4;
 
-const REPEATED = new Set('exec shell spawn signal input kill-all write read list remove remember'.split(' '));
+const REPEATED = new Set(
+  'exec shell spawn signal input kill-all set-network write read list remove remember'.split(' '),
+);
 /** These change nothing in the sandbox, and would make images and children outside it. */
 const LEFT_OUT = new Set(['snapshot', 'fork', 'screenshot']);
 const HARMLESS = new Set([...LEFT_OUT, 'read', 'list']);

@@ -3,6 +3,7 @@
 import { check } from '../../actors/protocol/check.js';
 import { count } from '../../actors/protocol/fields.js';
 import type { SandboxInfo, SandboxStatus } from '../../actors/protocol/info.js';
+import { networkRules, type NetworkRules } from '../../actors/protocol/network.js';
 import { abandonable } from './abort.js';
 import { bytesOf, checkFunction, onlySignal, takeSignal } from './arguments.js';
 import { Files, type Transfers } from './files.js';
@@ -149,6 +150,12 @@ export class Sandbox {
   /** Kills every process of the sandbox, the persistent shell too. Its files stay. */
   async killProcesses(options?: StepOptions): Promise<void> {
     return this.#steps.perform(planStep('killProcesses', { kind: 'kill-all' }, options));
+  }
+
+  /** Replaces what it may reach, and cuts the connections that are no longer allowed. Later steps wait for that. */
+  async setNetwork(rules: NetworkRules, options?: StepOptions): Promise<void> {
+    const fields = { ...check(networkRules, rules, 'rules of setNetwork'), kind: 'set-network' };
+    return this.#steps.perform(planStep('setNetwork', fields, options));
   }
 
   /** Packs its files, as they are at one instant, into an image. Gives a name to pass as `image`, on any node. */

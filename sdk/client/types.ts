@@ -5,6 +5,7 @@ import type { SandboxEvent } from '../../actors/protocol/events.js';
 import type { Labels } from '../../actors/protocol/fields.js';
 import type { SandboxInfo, SandboxStatus } from '../../actors/protocol/info.js';
 import type { FAULT_KINDS, Replies } from '../../actors/protocol/operations.js';
+import type { NetworkRules } from '../../actors/protocol/network.js';
 import type { IfExists, SandboxOptions } from '../../actors/protocol/options.js';
 import type { CommandEnd, FileEntry } from '../../actors/protocol/results.js';
 import type { HistoryCall } from './calls.js';
@@ -26,11 +27,13 @@ export interface StepOptions extends WaitOptions {
   readonly key?: string | null;
 }
 
-export interface OpenOptions extends Omit<SandboxOptions, 'layers'>, WaitOptions {
+export interface OpenOptions extends Omit<SandboxOptions, 'layers' | 'network'>, WaitOptions {
   /** The same name is the same sandbox. Default: a fresh one. */
   readonly name?: string | null;
   readonly ifExists?: IfExists | null;
   readonly layers?: readonly string[] | null;
+  /** What it may reach. Default: nothing. */
+  readonly network?: NetworkRules | null;
   readonly labels?: Labels | null;
   readonly secrets?: Secrets | null;
 }

@@ -3,6 +3,7 @@ import { failure } from '../../actors/protocol/errors.js';
 import type { Reclaimable } from '../../actors/protocol/events.js';
 import { stackOf } from '../../actors/protocol/images.js';
 import type { Use } from '../../actors/protocol/info.js';
+import type { NetworkRules } from '../../actors/protocol/network.js';
 import type { ResolvedImage } from '../../actors/protocol/options.js';
 import { Box } from './box.js';
 import { SimGuest } from './guest.js';
@@ -34,6 +35,7 @@ export class SimBackend implements Backend {
     const { world, ledger } = machine;
     if (machine.boxes.has(id)) ledger.misused(`${id} was created over what was left of it`);
     const box = new Box(machine, id, incarnation, spec);
+    box.network = spec.network ?? null;
     machine.boxes.set(id, box);
     ledger.created(box);
     const unreadable =
@@ -91,6 +93,15 @@ export class SimBackend implements Backend {
 
   reclaim(id: string, what: Reclaimable): Promise<number> {
     return this.rest(id, 'reclaim', (box) => this.machine.memory.reclaim(box, what));
+  }
+
+  setNetwork(id: string, rules: NetworkRules): Promise<void> {
+    const { world, boxes } = this.machine;
+    return this.call(id, world.delayMs(world.costs.guestHopMs), () => {
+      const box = boxes.get(id);
+      if (!box?.alive) throw failure('lost', 'The sandbox is gone.');
+      box.network = rules;
+    });
   }
 
   /** The daemon thaws the sandbox, so a crash in between leaves it frozen. */

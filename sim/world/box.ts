@@ -1,4 +1,5 @@
 import type { Work } from '../../actors/ports/backend.js';
+import type { NetworkRules } from '../../actors/protocol/network.js';
 import type { SandboxSpec } from '../../actors/protocol/options.js';
 import type { Files } from './files.js';
 import type { SimGuest } from './guest.js';
@@ -13,6 +14,7 @@ const ROUNDING_MS = 1e-6;
 export class Box implements Gate {
   /** False until it has started, and once it is dead. What is left of it stays until it is destroyed. */
   alive = false;
+  network: NetworkRules | null = null;
   highWater = 0;
   counter = 0;
   /** Only the machine's `Memory` changes these two. */

@@ -125,6 +125,7 @@ static const struct instruction {
     {"copy", 3, do_copy},
     {"open-read", 1, do_open_read},
     {"open-write", 1, do_open_write},
+    {"open-tap", 2, open_tap},
     {"listen", 1, do_listen},
     {"stdio", 1, do_stdio},
     {"unshare-mounts", 0, do_unshare_mounts},

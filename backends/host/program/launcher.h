@@ -19,6 +19,9 @@ void abandon_disk(char **args);
 void mount_overlay(char **args);
 void measure_disk(char **args);
 
+/* The "open-tap" instruction. */
+void open_tap(char **args);
+
 /* The "reclaim" and "prefetch" instructions. */
 void reclaim_memory(char **args);
 void prefetch_memory(char **args);

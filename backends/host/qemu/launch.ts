@@ -1,5 +1,6 @@
 // The start of one confined QEMU, as instructions for the launcher.
 import { join } from 'node:path';
+import { GATE } from '../../network/addresses.js';
 import type { Instruction } from '../launcher.js';
 import type { LayerDevice } from '../layer-mounts.js';
 import type { HostTraits, SandboxCgroups } from '../sandbox-cgroups.js';
@@ -71,6 +72,7 @@ export function launchInstructions({
     processesMax: plan.cores + THREADS_MAX,
   };
   const sockets = socketsOf(plan);
+  const tapDescriptor = stateDescriptor(plan) + (from ? 1 : 0);
   const [program, ...words] = [...(plan.wrapper ?? []), toolkit.keeper];
   return [
     ...cgroups.enterAsGuest(),
@@ -79,6 +81,7 @@ export function launchInstructions({
     ['enter', folder],
     ...sockets.map((name): Instruction => ['listen', socketFile(name)]),
     ...(from ? [['open-read', from.state] as const] : []),
+    ...(plan.gate === undefined ? [] : [['open-tap', plan.gate, GATE.device] as const]),
     [
       ...(['exec', program!, ...words, 'run', 'file-bytes', String(plan.fileBytesMax)] as const),
       ...files.flatMap((file) => grantWords(file, layers)),
@@ -90,6 +93,7 @@ export function launchInstructions({
         `socket,id=${name},fd=${FIRST_FD + index},server=on,wait=off`,
       ]),
       ...(from ? ['-incoming', 'defer'] : []),
+      ...(plan.gate === undefined ? [] : ['-netdev', `tap,id=${GATE.device},fd=${tapDescriptor}`]),
       ...plan.args,
     ],
   ];

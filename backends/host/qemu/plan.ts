@@ -24,6 +24,8 @@ export const machinePlan = z.object({
   sockets: z.array(z.string()),
   /** The command that QEMU is started through, in the machine's folder. What it leaves behind ends with QEMU. */
   wrapper: z.array(z.string()).optional(),
+  /** The network namespace with the tap device behind its network card. Empty: one that leads nowhere. */
+  gate: z.string().optional(),
   /** The base that is the machine's RAM, if it has one. */
   memory: z.object({ name: z.string(), sizeBytes: z.number() }).nullable(),
   /** No file that QEMU writes grows past this. */

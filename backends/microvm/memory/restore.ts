@@ -101,7 +101,7 @@ function slotsOf(memory: MemoryImage, unpacked: UnpackedLayers, folder: string):
 /** The machine runs, with new randomness. Its workload is frozen, and its guest has the parent's steps. */
 export async function restoreMemory(
   { runner, kit, unpacked }: Restorer,
-  { id, incarnation, spec }: Placement,
+  { id, incarnation, spec, gate }: Placement,
   memory: MemoryImage,
 ): Promise<{ machine: Machine; init: InitClient }> {
   const { site } = runner;
@@ -118,7 +118,7 @@ export async function restoreMemory(
     .filter((_, at) => !memory.slots.some(({ position }) => position === at))
     .map(diskGrant);
   const ram: Grant = { name: 'memory', access: 'base', path: PARTS.memory, layer: memory.stateLayer };
-  const plan = planOf({ hardware }, spec, { slots, disks }, diskAt(path, memory.diskBytes));
+  const plan = planOf({ hardware }, { spec, gate }, { slots, disks }, diskAt(path, memory.diskBytes));
   const files = plan.files.map((file) => (file.name === ram.name ? ram : file));
   const machine = await layers.using([memory.stateLayer], async ([parts]) => {
     await launcher.run([['exec', runs, 'apply', join(parts!, PARTS.disk), path]]);

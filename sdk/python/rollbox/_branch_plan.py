@@ -26,6 +26,7 @@ _REPEATED = {
     "signal",
     "input",
     "kill-all",
+    "set-network",
     "write",
     "read",
     "list",

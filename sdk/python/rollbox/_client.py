@@ -31,6 +31,7 @@ from .types import (
     History,
     IfExists,
     Labels,
+    NetworkRules,
     OutputChunk,
     Priority,
     SandboxInfo,
@@ -86,6 +87,7 @@ class Client(CallMethods):
         priority: Priority | None = None,
         pause_after_ms: float | None = None,
         paused_timeout_ms: float | None = None,
+        network: NetworkRules | None = None,
     ) -> Sandbox:
         """Creates a sandbox, or takes over the one of that name: its earlier worker is fenced off."""
         request = fields("sandbox", name=name, if_exists=if_exists, labels=labels, secrets=secrets)
@@ -105,6 +107,7 @@ class Client(CallMethods):
             priority=priority,
             pause_after_ms=pause_after_ms,
             paused_timeout_ms=paused_timeout_ms,
+            network=network,
         )
         return Sandbox(self._link, await self._opener.open(request), name is not None, request.get("secrets"))
 

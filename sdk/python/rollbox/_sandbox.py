@@ -227,6 +227,13 @@ class Sandbox:
         """Kills every process of the sandbox, the persistent shell too. Its files stay."""
         return self._steps.perform(Draft({"kind": "kill-all"}), key)
 
+    def set_network(
+        self, *, allow: Sequence[str], deny: Sequence[str] | None = None, key: str | None = None
+    ) -> Pending[None]:
+        """Replaces what it may reach, and cuts the connections that are no longer allowed."""
+        action = fields("set_network", kind="set-network", allow=allow, deny=deny)
+        return self._steps.perform(Draft(action), key)
+
     def snapshot(self, *, name: str | None = None, key: str | None = None) -> Pending[str]:
         """Packs its files, as they are at one instant, into an image. Gives a name to pass as `image`."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from .errors import RollboxError
 
@@ -21,6 +21,17 @@ Outcome = Literal["exited", "signaled", "timed-out", "out-of-memory"]
 SandboxStatus = Literal[
     "creating", "running", "paused", "stopped", "restarted", "expired", "evicted", "lost", "failed"
 ]
+
+
+class _Allowed(TypedDict):
+    allow: Sequence[str]
+
+
+class NetworkRules(_Allowed, total=False):
+    """What a sandbox may reach. docs/network.md lists the kinds of entry."""
+
+    #: Addresses and ranges that "internet" leaves out.
+    deny: Sequence[str] | None
 
 
 @dataclass(frozen=True, slots=True)

@@ -88,7 +88,7 @@ static const struct request {
     {"ping", 0, do_ping},     {"connect", 1, do_connect}, {"boot", 5, boot},
     {"seed", 1, do_seed},     {"time", 1, do_time},       {"freeze", 0, do_freeze},
     {"thaw", 0, do_thaw},     {"excuse", 1, do_excuse},   {"cache", 0, do_cache},
-    {"drop-caches", 0, do_drop_caches},
+    {"drop-caches", 0, do_drop_caches}, {"network", 0, set_up_network},
     {"pack", 4, packing_start}, {"pack-check", 0, packing_check},
 #ifdef FULL_VM
     {"system", 3, start_system}, {"system-up", 0, require_system}, {"limits", 3, limit_commands},

@@ -30,6 +30,9 @@ void replace_guest_root(int guest, const char *root);
 // root.c: the "boot" request, which sets the limits and mounts the sandbox's files at /root.
 void boot(char **words);
 
+// network.c
+void set_up_network(char **words);
+
 // relay.c and control.c. A pump moves what it can without waiting, and says whether that was anything.
 void relay_open(int poller);
 void relay_connect(const char *nonce);

@@ -85,6 +85,7 @@ void set_up_machine(void) {
   make_folder("/skeleton/sys");
   make_folder("/skeleton/etc");
   write_file("/skeleton/etc/hostname", "sandbox\n");
+  write_file("/skeleton/etc/resolv.conf", "nameserver 198.19.0.1\n");
   write_file("/skeleton/etc/hosts",
              "127.0.0.1\tlocalhost\n127.0.1.1\tsandbox\n::1\tlocalhost ip6-localhost ip6-loopback\n");
 }

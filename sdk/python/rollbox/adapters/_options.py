@@ -23,6 +23,7 @@ class SandboxOptions(BaseModel):
     processes_max: int | None = None
     priority: Priority | None = None
     idle_timeout_ms: int | None = None
+    network: dict[str, list[str]] | None = None
     env: dict[str, str] = {}
     labels: dict[str, str] = {}
 

@@ -1,0 +1,11 @@
+import '../../testing/test-network.js';
+import t from 'tap';
+import { installThenLose, outlast } from './testing/rows.js';
+import { openScene } from './testing/scene.js';
+
+const scene = await openScene(t);
+
+await t.test('a microVM installs from a mirror, and then loses it', (t) =>
+  installThenLose(t, scene, 'microvm'),
+);
+await t.test('its rules outlast the daemon, a pause and a fork', (t) => outlast(t, scene, 'microvm'));
