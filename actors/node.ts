@@ -33,6 +33,8 @@ const GAUGE_BEATS = 2;
 
 export interface RunningNode {
   report(): NodeReport;
+  /** The other nodes that it knows of. */
+  peers(): string[];
   /** Measures every sandbox, and lists none. */
   usage(): Promise<NodeUsage>;
   /** Takes no more sandboxes, ends those it has as `evicted`, cleans up, and tells the others that it is gone. */
@@ -144,6 +146,7 @@ export async function startNode(
 
   return {
     report: () => supervisor.report(),
+    peers: () => peers.all.map(({ node }) => node),
     usage: () => usageOf(supervisor, () => false, 0),
     async leave() {
       await supervisor.leave(evicted('its node was shut down'));

@@ -20,6 +20,7 @@ import { VmBackend } from '../../backends/vm/index.js';
 import { openCatalog } from '../../journal/catalog/index.js';
 import { connectStore } from '../../journal/index.js';
 import { ensureServer, stopServer, superviseServer } from '../../journal/server/index.js';
+import { Signers } from '../../sdk/gateway/signers.js';
 import { readNodeFile } from '../../sdk/home.js';
 import { systemClock, systemRandom } from '../../sdk/system-world.js';
 import { FULL_VM_PACKAGES, VM_PACKAGES, ensurePackages } from '../setup/packages.js';
@@ -141,9 +142,10 @@ class Daemon {
     };
     const node = await startNode(id, ports, settingsOf(config));
     this.node = node;
+    const signers = new Signers(bus, id, () => node.peers());
     beginServing({
       metrics: createScraper(() => node.usage()),
-      gateway: { cluster: { url, tls: credentialsOf(config).tls }, node: id, secret, logger },
+      gateway: { cluster: { url, tls: credentialsOf(config).tls }, node: id, secret, signers, logger },
     });
     const metricsToken = metricsTokenOf(secret);
     writeHomeFile(paths.node, { pid: process.pid, node: id, url, token: token ?? null, http, metricsToken });

@@ -5,6 +5,7 @@ import type { Logger } from '../../actors/ports/world.js';
 import type { Client } from '../client/client.js';
 import type { ErrorForm } from './errors.js';
 import type { Sealer } from './sealer.js';
+import type { Signers } from './signers.js';
 
 /** A request, or an upgrade, from its head to its end. */
 export interface Visit {
@@ -13,6 +14,7 @@ export interface Visit {
   /** Aborted when the visit ends, the caller hangs up, or its credential is revoked (the reason is then `denied`). */
   readonly signal: AbortSignal;
   readonly sealer: Sealer;
+  readonly signers: Signers;
   readonly logger: Logger;
   /**
    * A client that acts with the caller's own Rollbox token. Throws `denied`. It is shared, so never close it, and it

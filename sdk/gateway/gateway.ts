@@ -10,6 +10,7 @@ import { sendJson, type Service, type Visit } from './exchange.js';
 import { route } from './router.js';
 import { Sealer } from './sealer.js';
 import { SERVICES } from './services.js';
+import type { Signers } from './signers.js';
 
 /** How long a refused caller may go on sending, so that it gets to read the refusal, or a revoked one may linger. */
 const PARTING_MS = 2000;
@@ -19,6 +20,7 @@ export interface GatewaySetup {
   readonly node: string;
   /** The same on every node, and known to no caller. */
   readonly secret: string;
+  readonly signers: Signers;
   readonly logger: Logger;
 }
 
@@ -53,11 +55,13 @@ function refuse(response: ServerResponse, { status, body, headers }: ErrorAnswer
 export class Gateway {
   readonly #callers: Callers;
   readonly #sealer: Sealer;
+  readonly #signers: Signers;
   readonly #logger: Logger;
 
-  constructor({ cluster, node, secret, logger }: GatewaySetup) {
+  constructor({ cluster, node, secret, signers, logger }: GatewaySetup) {
     this.#callers = new Callers(dialler(cluster, node, logger));
     this.#sealer = new Sealer(secret);
+    this.#signers = signers;
     this.#logger = logger;
   }
 
@@ -117,6 +121,7 @@ export class Gateway {
         url,
         signal: ending.signal,
         sealer: this.#sealer,
+        signers: this.#signers,
         logger,
         clientFor: async (token) => {
           const lease = this.#callers.lease(token, revoked);

@@ -81,7 +81,11 @@ await t.test('a background command is listed, fed, left and joined again', async
   await until('it answers', () => first.stdout === 'one\n');
   await first.disconnect();
   const large = 'x'.repeat(300_000);
-  await commands.sendStdin(pid, large);
+  await commands.sendStdin(pid, large.slice(2));
+  const input = commands.streamInput(pid);
+  await input.send('x');
+  await input.send(Buffer.from('x'));
+  await input.close();
   const second = await commands.connect(pid);
   await commands.closeStdin(pid);
   t.ok((await second.wait()).stdout === `one\n${large}`);
@@ -111,7 +115,9 @@ await t.test('a terminal takes keys and sizes, and can be joined and killed', as
   await first.disconnect();
   await pty.resize(first.pid, { cols: 50, rows: 20 });
   const second = await pty.connect(first.pid, { onData, timeoutMs: 0 });
-  await type('stty size; exit 4\n');
+  const keys = pty.streamInput(first.pid);
+  await keys.send(Buffer.from('stty size; exit 4\n'));
+  await keys.close();
   t.has(await thrown(second.wait()), { exitCode: 4 });
   t.match(screen, '20 50');
 

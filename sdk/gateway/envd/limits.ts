@@ -14,6 +14,8 @@ export const ENVD_LIMITS = {
   /** The names and values of one file's metadata. File systems keep them in one block. */
   metadataBytes: 2048,
   tagChars: 256,
-  /** Signed URLs that one node is looking up at once. They come with no other credential. */
-  signatureSearches: 32,
+  /** Access tokens that one node keeps, to try signed URLs against. */
+  signers: 20_000,
+  /** Signed URLs that wait for that on one node. They come with no other credential. */
+  signatureSearches: 256,
 } as const;

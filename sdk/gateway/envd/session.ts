@@ -32,16 +32,22 @@ function namedUser({ request, url }: Visit): string | null {
   );
 }
 
-export async function sessionOn(visit: Visit, box: Sandbox): Promise<Session> {
+export async function sessionOn(
+  visit: Visit,
+  { box }: { box: Sandbox },
+  named: string | null,
+): Promise<Session> {
   const { signal } = visit;
   const steps = Sandbox.stepsOf(box);
   const { sandbox, place } = await steps.ask('find', {}, signal);
   if (sandbox.error) throw errorFrom(sandbox.error);
   if (sandbox.status === 'paused') throw gone('it is paused. Connect to it first.');
-  const user = check(field.user, namedUser(visit) ?? place.user, 'user');
+  const user = check(field.user, named ?? place.user, 'user');
   return { box, steps, user, workdir: posix.resolve('/', place.workdir), signal };
 }
 
 export async function openSession(visit: Visit): Promise<Session> {
-  return sessionOn(visit, (await sandboxOf(visit)).box);
+  const reached = await sandboxOf(visit);
+  visit.signers.note(headerOf(visit.request, 'x-access-token')!);
+  return sessionOn(visit, reached, namedUser(visit));
 }

@@ -65,10 +65,11 @@ function startWatcher(
   });
 }
 
-/** A step would wake a paused sandbox, which a caller that only stops watching does not mean to do. */
-async function endWatcher(session: Session, watcher: Process): Promise<void> {
-  const { steps } = session;
-  if ((await steps.ask('processes', { step: watcher.step }, null)).steps.length > 0) await watcher.kill();
+/** In a paused sandbox it is left to its time-out, as the kill would wake the sandbox. */
+async function endWatcher({ steps }: Session, watcher: Process): Promise<void> {
+  const running = await steps.ask('processes', { step: watcher.step }, null);
+  if (running.steps.length === 0) return;
+  if ((await steps.ask('find', {}, null)).sandbox.status === 'running') await watcher.kill();
 }
 
 const noWatcher = (): Fault => new Fault('not_found', 'There is no such watcher. It may have been stopped.');
