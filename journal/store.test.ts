@@ -5,6 +5,8 @@ import { join } from 'node:path';
 import { jetstream, jetstreamManager } from '@nats-io/jetstream';
 import { connect } from '@nats-io/transport-node';
 import t from 'tap';
+import { decode, encode } from '../actors/protocol/codec.js';
+import { SETUP_STREAM, SETUP_SUBJECT } from './jetstream/layout.js';
 import { checkServer } from './jetstream/setup.js';
 import { CLUSTER_VERSION_MIN, isAtLeast } from './nats/version.js';
 import { ensureServer } from './server/index.js';
@@ -56,6 +58,19 @@ await t.test(
     t.not((await openStore(t, await startServer(t))).clusterId, stores[0].clusterId);
   },
 );
+
+await t.test("racing nodes add one secret to an older release's set-up record", async (t) => {
+  const server = await startServer(t);
+  const { clusterId, secret } = await openStore(t, server);
+  const { connection, manager } = await observe(t, server);
+  const { data } = await manager.streams.getMessage(SETUP_STREAM, { last_by_subj: SETUP_SUBJECT });
+  const { secret: _, ...older } = decode(data);
+  await jetstream(connection).publish(SETUP_SUBJECT, encode(older));
+  const stores = await Promise.all([1, 2, 3].map(() => openStore(t, server)));
+  t.match(stores[0].secret, /^[0-9a-f]{64}$/);
+  t.not(stores[0].secret, secret);
+  for (const store of stores) t.has(store, { clusterId, secret: stores[0].secret });
+});
 
 await t.test('the size limit grows on request, and never shrinks', async (t) => {
   const server = await startServer(t);

@@ -44,14 +44,23 @@ export type {
 } from '../actors/protocol/images.js';
 export type { Labels } from '../actors/protocol/fields.js';
 export type {
+  Deadline,
+  Measurement,
   NodeInfo,
   NodeUsage,
+  SandboxDetails,
   SandboxInfo,
   SandboxStatus,
   SandboxUsage,
 } from '../actors/protocol/info.js';
 export type { NetworkRules, Refusal } from '../actors/protocol/network.js';
-export type { Accelerator, BackendKind, IfExists, Priority } from '../actors/protocol/options.js';
+export type {
+  Accelerator,
+  BackendKind,
+  DeadlineAction,
+  IfExists,
+  Priority,
+} from '../actors/protocol/options.js';
 export type { FileEntry, Outcome } from '../actors/protocol/results.js';
 export type {
   IndexProgress,

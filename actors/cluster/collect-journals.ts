@@ -21,6 +21,7 @@ const KNOWN_EVENTS: Readonly<Record<JournalEvent['type'], true>> = {
   'step-finished': true,
   'port-opened': true,
   annotated: true,
+  'deadline-set': true,
   ended: true,
   paused: true,
   woken: true,

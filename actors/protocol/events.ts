@@ -3,7 +3,7 @@ import type { Action } from './actions.js';
 import type { ErrorData } from './errors.js';
 import type { Labels, Payload } from './fields.js';
 import type { Refusal } from './network.js';
-import type { Accelerator, ResolvedImage, SandboxOptions, SandboxSpec } from './options.js';
+import type { Accelerator, DeadlineAction, ResolvedImage, SandboxOptions, SandboxSpec } from './options.js';
 import type { StepEnd } from './results.js';
 
 export const JOURNAL_FORMAT = 1;
@@ -122,10 +122,20 @@ export type RestEvent =
   | { readonly type: 'held'; readonly from: number; readonly reason: string }
   | { readonly type: 'hold-lifted'; readonly reason: string };
 
+/** Null takes the deadline away. `requestId` makes a late copy of the request harmless. */
+export interface DeadlineSet {
+  readonly type: 'deadline-set';
+  readonly inMs: number | null;
+  readonly action: DeadlineAction;
+  readonly caller: string;
+  readonly requestId: string;
+}
+
 export type SandboxEvent =
   | RestEvent
   | Created
   | Opened
+  | DeadlineSet
   | { readonly type: 'ready'; readonly incarnation: number; readonly accelerator?: Accelerator }
   | StepAccepted
   | Captured

@@ -1,7 +1,8 @@
 import type { ErrorData } from './errors.js';
 import type { EndReason, Origin, Parentage, Reclaimable } from './events.js';
 import type { Labels } from './fields.js';
-import type { Accelerator, BackendKind, Priority } from './options.js';
+import type { NetworkRules } from './network.js';
+import type { Accelerator, BackendKind, DeadlineAction, Priority } from './options.js';
 
 export const SANDBOX_STATUSES = [
   'creating',
@@ -15,6 +16,14 @@ export const SANDBOX_STATUSES = [
   'failed',
 ] as const satisfies readonly ('creating' | 'running' | 'paused' | EndReason)[];
 export type SandboxStatus = (typeof SANDBOX_STATUSES)[number];
+
+/** Its clock starts afresh when the sandbox becomes ready, wakes, or is no longer held back. */
+export interface Deadline {
+  /** An outage of ours puts it off by as long. */
+  readonly atMs: number;
+  readonly inMs: number;
+  readonly action: DeadlineAction;
+}
 
 /** A sandbox as lists and handles show it. */
 export interface SandboxInfo {
@@ -36,11 +45,17 @@ export interface SandboxInfo {
   readonly parent?: Parentage | null;
   /** Set for a branch. */
   readonly origin?: Origin | null;
+  readonly deadline?: Deadline | null;
   readonly stepCount: number;
   readonly createdAtMs: number;
   readonly endedAtMs: number | null;
   /** Why it ended. */
   readonly error: ErrorData | null;
+}
+
+export interface SandboxDetails extends SandboxInfo {
+  /** The latest rules. Null if it has no link to the outside. */
+  readonly network: NetworkRules | null;
 }
 
 export function isLive(status: SandboxStatus): boolean {
@@ -108,6 +123,15 @@ export interface Use {
   readonly swapMb: number;
   /** Since it was created. */
   readonly cpuMs: number;
+}
+
+export interface Measurement extends Use {
+  /** By its node's clock. */
+  readonly atMs: number;
+  /** What it has written. Null unless that was asked for. */
+  readonly diskMb: number | null;
+  /** Its own limit, or else the size of its node's disk. */
+  readonly diskTotalMb: number | null;
 }
 
 export interface SandboxUsage {

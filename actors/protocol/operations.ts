@@ -14,9 +14,16 @@ import {
   type ImageChanges,
   type ImageInfo,
 } from './images.js';
-import { SANDBOX_STATUSES, type NodeInfo, type NodeUsage, type SandboxInfo } from './info.js';
+import {
+  SANDBOX_STATUSES,
+  type Measurement,
+  type NodeInfo,
+  type NodeUsage,
+  type SandboxInfo,
+} from './info.js';
 import { LIMITS } from './limits.js';
-import { ifExists, origin, sandboxOptions } from './options.js';
+import type { NetworkRules } from './network.js';
+import { deadlineAction, ifExists, origin, sandboxOptions } from './options.js';
 import { PORT_REQUESTS, type PortReplies } from './ports.js';
 import { PROJECT_REQUESTS, type ProjectReplies } from './projects.js';
 import type { OutputPieces, StepEnd } from './results.js';
@@ -119,6 +126,17 @@ export const REQUESTS = {
   /** `requestId` is random, and the same in every copy of one request. */
   pause: z.strictObject({ name, id: id.nullish(), token: id.nullish(), caller, requestId: id }),
   wake: z.strictObject({ name, id: id.nullish(), token: id.nullish(), caller }),
+  /** Without `inMs`, there is none from now on. `requestId` is as for `pause`. */
+  deadline: z.strictObject({
+    ...attempt,
+    token: id.nullish(),
+    caller,
+    requestId: id,
+    inMs: field.durationMs.nullish(),
+    action: deadlineAction.nullish(),
+    onlyLater: z.boolean().nullish(),
+  }),
+  measure: z.strictObject({ ...attempt, disk: z.boolean().nullish() }),
   annotate: z.strictObject({ name, values: z.record(field.key, z.unknown()) }),
   /** Without `attempt`, the latest. `after` is the `next` of the page before. */
   history: z.strictObject({ name, attempt: count.min(1).nullish(), after: count.nullish() }),
@@ -223,6 +241,7 @@ export interface Replies extends ProjectReplies, PortReplies, CallReplies {
   /** `place` is its image's user and working folder. */
   find: {
     readonly sandbox: SandboxInfo;
+    readonly network?: NetworkRules | null;
     readonly place: { readonly user: string; readonly workdir: string };
   };
   /**
@@ -244,6 +263,8 @@ export interface Replies extends ProjectReplies, PortReplies, CallReplies {
   /** Send it again until it is `settled`: frozen and paged out, or else woken or ended meanwhile. */
   pause: { readonly sandbox: SandboxInfo; readonly settled: boolean };
   wake: { readonly sandbox: SandboxInfo; readonly settled: boolean };
+  deadline: { readonly sandbox: SandboxInfo };
+  measure: Measurement;
   annotate: { readonly sandbox: SandboxInfo };
   /** Tokens are blanked. `next` is null on the last page. */
   history: {

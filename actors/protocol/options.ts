@@ -13,6 +13,9 @@ export type Accelerator = 'kvm' | 'emulation';
 export const PRIORITIES = ['latency-sensitive', 'best-effort'] as const;
 export type Priority = (typeof PRIORITIES)[number];
 
+export const deadlineAction = z.enum(['stop', 'pause']);
+export type DeadlineAction = z.infer<typeof deadlineAction>;
+
 /** The creation options that are recorded as given, and compared when a sandbox is resumed. */
 export const sandboxOptions = z.strictObject({
   backend: z.enum(BACKEND_KINDS).nullish(),
@@ -26,6 +29,8 @@ export const sandboxOptions = z.strictObject({
   shellInit: field.systemText(LIMITS.shellInitBytes).nullish(),
   idleTimeoutMs: field.durationMs.nullish(),
   lifetimeMs: field.durationMs.nullish(),
+  deadlineMs: field.durationMs.nullish(),
+  onDeadline: deadlineAction.nullish(),
   priority: z.enum(PRIORITIES).nullish(),
   pauseAfterMs: field.durationMs.nullish(),
   pausedTimeoutMs: field.durationMs.nullish(),

@@ -1,4 +1,5 @@
 import type { SandboxEvent } from '../protocol/events.js';
+import { atDeadline } from './deadline.js';
 import { idledOut, leftPaused, outlived } from './endings.js';
 import { isBusy, type SandboxState } from './state.js';
 
@@ -30,6 +31,9 @@ export function dueEvent(
   if (state.phase !== 'running' || rest.hold) return null;
   if (servedMs(state.info.createdAtMs, nowMs, outages) - rest.stoppedMs >= spec.lifetimeMs)
     return outlived(state);
+  const { deadline } = state.info;
+  if (deadline && servedMs(deadline.atMs - deadline.inMs, nowMs, outages) >= deadline.inMs)
+    return atDeadline(state, deadline);
   if (isBusy(state)) return null;
   const idleMs = servedMs(Math.max(state.activeAtMs, touchedAtMs), nowMs, outages);
   if (idleMs >= spec.idleTimeoutMs) return idledOut(state);

@@ -1,10 +1,18 @@
 // The part of a sandbox's state that callers see. The index folds it too, without the rest.
 import type { Created, SandboxEvent } from '../protocol/events.js';
 import type { Labels } from '../protocol/fields.js';
-import type { SandboxInfo } from '../protocol/info.js';
+import type { Deadline, SandboxInfo } from '../protocol/info.js';
 import { DEFAULTS } from '../protocol/limits.js';
+import type { DeadlineAction } from '../protocol/options.js';
 
 const NO_ANNOTATIONS = Object.freeze({});
+
+function deadlineFrom(nowMs: number, inMs?: number | null, action?: DeadlineAction | null): Deadline | null {
+  return inMs == null ? null : { atMs: nowMs + inMs, inMs, action: action ?? 'stop' };
+}
+
+const afresh = ({ deadline }: SandboxInfo, nowMs: number): Deadline | null =>
+  deadlineFrom(nowMs, deadline?.inMs, deadline?.action);
 
 export function initialInfo(event: Created, atMs: number): SandboxInfo {
   return {
@@ -22,6 +30,7 @@ export function initialInfo(event: Created, atMs: number): SandboxInfo {
     annotations: NO_ANNOTATIONS,
     parent: event.parent ?? null,
     origin: event.origin ?? null,
+    deadline: deadlineFrom(atMs, event.options.deadlineMs, event.options.onDeadline),
     stepCount: 0,
     createdAtMs: atMs,
     endedAtMs: null,
@@ -46,6 +55,7 @@ function withStepCount(info: SandboxInfo, stepCount: number): SandboxInfo {
     annotations: info.annotations,
     parent: info.parent,
     origin: info.origin,
+    deadline: info.deadline,
     stepCount,
     createdAtMs: info.createdAtMs,
     endedAtMs: info.endedAtMs,
@@ -58,9 +68,18 @@ export function evolveInfo(info: SandboxInfo, event: SandboxEvent, atMs: number)
     case 'paused':
       return { ...info, status: 'paused' };
     case 'woken':
-      return { ...info, status: 'running' };
+      return { ...info, status: 'running', deadline: afresh(info, atMs) };
+    case 'hold-lifted':
+      return { ...info, deadline: afresh(info, atMs) };
+    case 'deadline-set':
+      return { ...info, deadline: deadlineFrom(atMs, event.inMs, event.action) };
     case 'ready':
-      return { ...info, status: 'running', accelerator: event.accelerator ?? null };
+      return {
+        ...info,
+        status: 'running',
+        accelerator: event.accelerator ?? null,
+        deadline: afresh(info, atMs),
+      };
     case 'opened':
       return { ...info, labels: { ...info.labels, ...event.labels } };
     case 'step-accepted':

@@ -1,12 +1,13 @@
 // The part of a sandbox's state that pausing, holding and reclaiming change.
-import type { Reclaimable, RestEvent } from '../protocol/events.js';
+import type { DeadlineSet, Reclaimable, RestEvent } from '../protocol/events.js';
 
-/** A late copy of a pause that is older than this many others would pause again. */
-const PAUSE_IDS_KEPT = 8;
+/** A late copy of a pause, or of a deadline, that is older than this many others would act again. */
+const IDS_KEPT = 8;
 
 export interface Rest {
   readonly pausedAtMs: number | null;
   readonly pauseIds: readonly string[];
+  readonly deadlineIds: readonly string[];
   /** By a pause or for a snapshot, so a daemon that died may have left it either way. */
   readonly everFrozen: boolean;
   readonly hold: { readonly from: number; readonly atMs: number } | null;
@@ -19,20 +20,19 @@ export interface Rest {
 export const UNDISTURBED: Rest = Object.freeze({
   pausedAtMs: null,
   pauseIds: [],
+  deadlineIds: [],
   everFrozen: false,
   hold: null,
   stoppedMs: 0,
   reclaimed: null,
 });
 
-export function evolveRest(rest: Rest, event: RestEvent, atMs: number): Rest {
+export function evolveRest(rest: Rest, event: RestEvent | DeadlineSet, atMs: number): Rest {
   const stoppedSince = (fromMs: number | null | undefined): number =>
     rest.stoppedMs + atMs - (fromMs ?? atMs);
   switch (event.type) {
     case 'paused': {
-      const pauseIds = event.requestId
-        ? [...rest.pauseIds, event.requestId].slice(-PAUSE_IDS_KEPT)
-        : rest.pauseIds;
+      const pauseIds = event.requestId ? [...rest.pauseIds, event.requestId].slice(-IDS_KEPT) : rest.pauseIds;
       const stoppedMs = stoppedSince(rest.pausedAtMs ?? rest.hold?.atMs);
       return { ...rest, pausedAtMs: atMs, pauseIds, everFrozen: true, stoppedMs };
     }
@@ -43,6 +43,8 @@ export function evolveRest(rest: Rest, event: RestEvent, atMs: number): Rest {
         hold: rest.hold && { ...rest.hold, atMs },
         stoppedMs: stoppedSince(rest.pausedAtMs),
       };
+    case 'deadline-set':
+      return { ...rest, deadlineIds: [...rest.deadlineIds, event.requestId].slice(-IDS_KEPT) };
     case 'reclaimed':
       return { ...rest, reclaimed: { what: event.what, atMs } };
     case 'held':

@@ -160,6 +160,7 @@ export function evolve(state: SandboxState | null, event: SandboxEvent, atMs: nu
       return { ...state, ports: [...state.ports, event.port], activeAtMs: atMs };
     case 'refused':
       return { ...state, refused: evolveRefused(state.refused, event) };
+    case 'deadline-set':
     case 'paused':
     case 'reclaimed':
     case 'held':

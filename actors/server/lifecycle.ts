@@ -1,6 +1,7 @@
 // Requests about a sandbox that are not steps.
 import { purgeBefore } from '../cluster/retention.js';
 import { detach, within } from '../runtime/patience.js';
+import { decideDeadline } from '../sandbox/deadline.js';
 import { decideAnnotate } from '../sandbox/decide-annotate.js';
 import { askedBy, decidePause, decideWake } from '../sandbox/decide-rest.js';
 import { addressed, requireRunning } from '../sandbox/decide-step.js';
@@ -18,7 +19,11 @@ export const find: Handler<'find'> = async ({ directory }, project, request) => 
   if (request.id != null && copy.state?.info.id !== request.id)
     ({ copy } = await directory.locateAttempt(project, request));
   const { info, spec } = addressed(copy.state, request);
-  return { sandbox: info, place: { user: spec.image.user, workdir: spec.image.workdir } };
+  return {
+    sandbox: info,
+    network: spec.network ?? null,
+    place: { user: spec.image.user, workdir: spec.image.workdir },
+  };
 };
 
 export const stop: Handler<'stop'> = async ({ directory }, project, request) => {
@@ -35,6 +40,14 @@ export const annotate: Handler<'annotate'> = async ({ directory }, project, requ
   const target = await directory.locateAttempt(project, request);
   await commitTo(target, (state) => decideAnnotate(addressed(state, request), request.values));
   return { sandbox: addressed(target.copy.state, request).info };
+};
+
+export const deadline: Handler<'deadline'> = async ({ context, directory }, project, request) => {
+  const target = await directory.locateAttempt(project, request);
+  await commitTo(target, (state) =>
+    decideDeadline(addressed(state, request), request, context.clock.nowMs()),
+  );
+  return { sandbox: addressed(target.copy.state, { name: request.name }).info };
 };
 
 export const remove: Handler<'delete'> = async ({ context, directory }, project, request) => {

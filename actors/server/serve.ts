@@ -10,8 +10,9 @@ import * as subjects from '../protocol/subjects.js';
 import { creation } from '../supervisor/creation.js';
 import { CALL_HANDLERS } from './calls.js';
 import { IMAGE_HANDLERS } from './images.js';
-import { annotate, drain, fault, find, pause, remove, stop, wake } from './lifecycle.js';
+import { annotate, deadline, drain, fault, find, pause, remove, stop, wake } from './lifecycle.js';
 import { actHere, pauseMatching, stopMatching, wakeMatching } from './matching.js';
+import { measure } from './measure.js';
 import { open } from './open.js';
 import type { Handler, Parts } from './parts.js';
 import { processes } from './processes.js';
@@ -37,6 +38,8 @@ const HANDLERS: { readonly [O in Operation]: Handler<O> } = {
   'blob-get': blobGet,
   stop,
   annotate,
+  deadline,
+  measure,
   history,
   list,
   rollouts: ({ context }, project, request) => context.archive.ask(project, 'rollouts', request),

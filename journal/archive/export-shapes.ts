@@ -72,6 +72,7 @@ const event = values
       'port-opened': { port: count, caller: text },
       refused: { attempts: z.array(object({ target: text, count })) },
       annotated: { values },
+      'deadline-set': { inMs: number().nullable(), action: text, caller: text },
       ended: { ...reason, error },
       ...{ paused: reason, woken: reason, reclaimed: reason, held: reason, 'hold-lifted': reason },
     }),

@@ -79,6 +79,10 @@ function wordsFor(event: TimedEvent, sandbox: SandboxInfo): Words | null {
       );
       return ['refused', attempts.join(', '), 'warning'];
     }
+    case 'deadline-set': {
+      const what = event.inMs === null ? 'none' : `${event.action} in ${showSpan(event.inMs)}`;
+      return ['deadline', `${what}, set by ${event.caller}`, 'plain'];
+    }
     case 'annotated':
       return [
         'annotated',

@@ -5,7 +5,7 @@ import { decode, encode } from '../../actors/protocol/codec.js';
 import { DEFAULTS } from '../../actors/protocol/limits.js';
 import { failure } from '../../actors/protocol/errors.js';
 import * as field from '../../actors/protocol/fields.js';
-import type { NodeUsage, SandboxInfo } from '../../actors/protocol/info.js';
+import type { NodeUsage, SandboxDetails, SandboxInfo } from '../../actors/protocol/info.js';
 import type { Language } from '../../actors/protocol/languages.js';
 import { REQUESTS, type Operation, type Replies, type Request } from '../../actors/protocol/operations.js';
 import type {
@@ -124,6 +124,12 @@ export class Client {
       named: true,
       secrets: null,
     });
+  }
+
+  /** The latest attempt under that name, as it is now. Only reads. */
+  async info(name: string, options?: WaitOptions): Promise<SandboxDetails> {
+    const { sandbox, network } = await this.#ask('find', { name }, onlySignal(options, 'info'), 'info');
+    return { ...sandbox, network: network ?? null };
   }
 
   /** Runs a program once, in a warm container that holds nothing of any other call. */

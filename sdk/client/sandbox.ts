@@ -2,10 +2,11 @@
 // objects: no closure, timer or collection until a call needs it.
 import { check } from '../../actors/protocol/check.js';
 import { count } from '../../actors/protocol/fields.js';
-import type { SandboxInfo, SandboxStatus } from '../../actors/protocol/info.js';
+import type { Measurement, SandboxInfo, SandboxStatus } from '../../actors/protocol/info.js';
+import { REQUESTS } from '../../actors/protocol/operations.js';
 import { networkRules, type NetworkRules } from '../../actors/protocol/network.js';
 import { abandonable } from './abort.js';
-import { bytesOf, checkFunction, onlySignal, takeSignal } from './arguments.js';
+import { bytesOf, checkFunction, onlySignal, takeSignal, withOptions } from './arguments.js';
 import { Files, type Transfers } from './files.js';
 import { fork } from './fork.js';
 import type { Link } from './link.js';
@@ -20,8 +21,10 @@ import { planStep, Steps, type Plan } from './steps.js';
 import type {
   Command,
   CommandResult,
+  DeadlineOptions,
   ExecOptions,
   ForkOptions,
+  MeasureOptions,
   RememberOptions,
   Secrets,
   ShellOptions,
@@ -186,6 +189,27 @@ export class Sandbox {
       { name, id, token, caller: link.caller },
       onlySignal(options, 'wake'),
     );
+  }
+
+  /** Has it stop or pause `inMs` from now, in place of any earlier deadline. Null: never. Not a step. */
+  async setDeadline(inMs: number | null, options?: DeadlineOptions): Promise<SandboxInfo> {
+    const [signal, rest] = takeSignal(options, 'setDeadline');
+    const { name, id, token, link } = this.#steps;
+    const own = { name, id, token, caller: link.caller, requestId: link.random.id(), inMs };
+    const request = check(
+      REQUESTS.deadline,
+      withOptions(own, rest, 'setDeadline'),
+      'arguments of setDeadline',
+    );
+    return (await abandonable(link.ask('deadline', request, { signal }), signal)).sandbox;
+  }
+
+  /** What it uses now. Not a step, and it wakes nothing. */
+  async measure(options?: MeasureOptions): Promise<Measurement> {
+    const [signal, rest] = takeSignal(options, 'measure');
+    const { name, id, link } = this.#steps;
+    const request = check(REQUESTS.measure, withOptions({ name, id }, rest, 'measure'), 'options of measure');
+    return abandonable(link.ask('measure', request, { signal }), signal);
   }
 
   /** Ends the sandbox and keeps its history. No harm if it has ended. Not a step. */

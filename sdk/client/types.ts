@@ -6,7 +6,7 @@ import type { Labels } from '../../actors/protocol/fields.js';
 import type { SandboxInfo, SandboxStatus } from '../../actors/protocol/info.js';
 import type { FAULT_KINDS, Replies } from '../../actors/protocol/operations.js';
 import type { NetworkRules } from '../../actors/protocol/network.js';
-import type { IfExists, SandboxOptions } from '../../actors/protocol/options.js';
+import type { DeadlineAction, IfExists, SandboxOptions } from '../../actors/protocol/options.js';
 import type { CommandEnd, FileEntry } from '../../actors/protocol/results.js';
 import type { HistoryCall } from './calls.js';
 
@@ -221,6 +221,18 @@ export interface Transferred {
   readonly sizeBytes: number;
   /** Links and special files in a downloaded folder, which are not copied. Paths in the sandbox. */
   readonly skipped: readonly string[];
+}
+
+export interface DeadlineOptions extends WaitOptions {
+  /** Default: as before, or else the sandbox's `onDeadline`. */
+  readonly action?: DeadlineAction | null;
+  /** Changes nothing unless it gives the sandbox more time. */
+  readonly onlyLater?: boolean | null;
+}
+
+export interface MeasureOptions extends WaitOptions {
+  /** Measures its files too, which may visit every one. */
+  readonly disk?: boolean | null;
 }
 
 export interface UsageOptions extends WaitOptions {

@@ -27,6 +27,7 @@ from .nodes import ClusterStatus, NodeUsage
 from .rollouts import JobSummary, Page, RolloutSummary, StepMatch, StepOutcome
 from .types import (
     Backend,
+    DeadlineAction,
     FaultKind,
     History,
     IfExists,
@@ -34,6 +35,7 @@ from .types import (
     NetworkRules,
     OutputChunk,
     Priority,
+    SandboxDetails,
     SandboxInfo,
     SandboxStatus,
     Trajectory,
@@ -84,6 +86,8 @@ class Client(CallMethods):
         labels: Labels | None = None,
         idle_timeout_ms: float | None = None,
         lifetime_ms: float | None = None,
+        deadline_ms: float | None = None,
+        on_deadline: DeadlineAction | None = None,
         priority: Priority | None = None,
         pause_after_ms: float | None = None,
         paused_timeout_ms: float | None = None,
@@ -104,6 +108,8 @@ class Client(CallMethods):
             shell_init=shell_init,
             idle_timeout_ms=idle_timeout_ms,
             lifetime_ms=lifetime_ms,
+            deadline_ms=deadline_ms,
+            on_deadline=on_deadline,
             priority=priority,
             pause_after_ms=pause_after_ms,
             paused_timeout_ms=paused_timeout_ms,
@@ -152,6 +158,11 @@ class Client(CallMethods):
         """A handle on a sandbox as it is now: no fast-forward, and no fencing."""
         found = await self._link.ask("find", fields("attach", name=name))
         return Sandbox(self._link, {**found, "resumed": True}, named=True)
+
+    async def info(self, name: str) -> SandboxDetails:
+        """The latest attempt under that name, as it is now. Only reads."""
+        found = await self._link.ask("find", fields("info", name=name))
+        return from_wire(SandboxDetails, {**found["sandbox"], "network": found.get("network")})
 
     async def annotate(self, name: str, values: Mapping[str, object]) -> SandboxInfo:
         """Lays `values` over the sandbox's annotations, also after it has ended."""

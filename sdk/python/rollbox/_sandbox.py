@@ -22,7 +22,17 @@ from ._started import Pending
 from ._steps import Steps
 from ._wire import Wire, fields, from_wire
 from .errors import failure
-from .types import Command, CommandResult, Data, Labels, Listener, SandboxInfo, SandboxStatus
+from .types import (
+    Command,
+    CommandResult,
+    Data,
+    DeadlineAction,
+    Labels,
+    Listener,
+    Measurement,
+    SandboxInfo,
+    SandboxStatus,
+)
 
 T = TypeVar("T")
 
@@ -275,6 +285,19 @@ class Sandbox:
     async def wake(self) -> SandboxInfo:
         """Wakes it without a step. No harm if it is awake."""
         return from_wire(SandboxInfo, await ask_until_settled(self._steps.link, "wake", self._attempt()))
+
+    async def set_deadline(
+        self, in_ms: float | None, *, action: DeadlineAction | None = None, only_later: bool | None = None
+    ) -> SandboxInfo:
+        """Has it stop or pause `in_ms` from now, in place of any earlier deadline. None: never. Not a step."""
+        given = fields("set_deadline", in_ms=in_ms, action=action, only_later=only_later)
+        request = {**self._attempt(), "requestId": random_id(), **given}
+        return from_wire(SandboxInfo, (await self._steps.link.ask("deadline", request))["sandbox"])
+
+    async def measure(self, *, disk: bool | None = None) -> Measurement:
+        """What it uses now. With `disk` its files too, which may visit every one. Not a step."""
+        request = fields("measure", name=self.name, id=self.id, disk=disk)
+        return from_wire(Measurement, await self._steps.link.ask("measure", request))
 
     async def stop(self) -> SandboxInfo:
         """Ends the sandbox and keeps its history. No harm if it has ended. Not a step."""

@@ -15,6 +15,7 @@ Labels = Mapping[str, str]
 Listener = Callable[[str, bytes], object]
 Backend = Literal["container", "microvm", "vm"]
 Priority = Literal["latency-sensitive", "best-effort"]
+DeadlineAction = Literal["stop", "pause"]
 IfExists = Literal["resume", "fail", "restart"]
 FaultKind = Literal["lost", "evicted", "expired", "superseded"]
 Outcome = Literal["exited", "signaled", "timed-out", "out-of-memory"]
@@ -115,6 +116,25 @@ class Transferred:
 
 
 @dataclass(frozen=True, slots=True)
+class Deadline:
+    at_ms: float
+    in_ms: float
+    action: DeadlineAction
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    at_ms: float
+    memory_mb: float
+    cache_mb: float
+    swap_mb: float
+    cpu_ms: float
+    #: None unless that was asked for.
+    disk_mb: float | None
+    disk_total_mb: float | None
+
+
+@dataclass(frozen=True, slots=True)
 class SandboxInfo:
     name: str
     id: str
@@ -132,11 +152,18 @@ class SandboxInfo:
     parent: dict[str, Any] | None
     #: Set for a branch.
     origin: dict[str, Any] | None
+    deadline: Deadline | None
     step_count: int
     created_at_ms: float
     ended_at_ms: float | None
     #: Why it ended.
     error: RollboxError | None
+
+
+@dataclass(frozen=True, slots=True)
+class SandboxDetails(SandboxInfo):
+    #: The latest rules. None if it has no link to the outside.
+    network: dict[str, Any] | None
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,16 @@ import rollbox
 from rollbox import CallerError, PlatformError, Transferred, WorkloadError
 
 
+def test_a_deadline_moves_and_use_is_measured(sync_client):
+    box = sync_client.sandbox(deadline_ms=3_600_000, on_deadline="pause")
+    assert box.set_deadline(5, only_later=True).deadline.in_ms == 3_600_000
+    assert box.set_deadline(None).deadline is None
+    assert (box.measure().disk_mb, box.measure(disk=True).disk_total_mb > 0) == (None, True)
+    box.set_deadline(1)
+    until("it has paused", lambda: sync_client.info(box.name).status == "paused")
+    box.stop()
+
+
 async def test_commands(client, name):
     box = await client.sandbox(name, env={"A": "1"}, secrets={"KEY": "hunter2"})
     result = await box.exec(r"echo $A $B $KEY; printf '\377' >&2; exit 3", env={"B": "2"})

@@ -117,6 +117,8 @@ class Sandbox(Blocking[_sandbox.Sandbox]):
     snapshot = blocking(_sandbox.Sandbox.snapshot)
     fork = blocking_as(_sandbox.Sandbox.fork, _sandboxes)
     pause = blocking(_sandbox.Sandbox.pause)
+    set_deadline = blocking(_sandbox.Sandbox.set_deadline)
+    measure = blocking(_sandbox.Sandbox.measure)
     wake = blocking(_sandbox.Sandbox.wake)
     stop = blocking(_sandbox.Sandbox.stop)
 
@@ -206,6 +208,7 @@ class Client(Blocking[_client.Client]):
     output = iterating(_client.Client.output)
     list = blocking(_client.Client.list)
     stop = blocking(_client.Client.stop)
+    info = blocking(_client.Client.info)
     pause = blocking(_client.Client.pause)
     wake = blocking(_client.Client.wake)
     delete = blocking(_client.Client.delete)
