@@ -61,6 +61,8 @@ const GROUPS: Record<string, Flag[]> = {
     ['httpPort', '--http-port <port>', whole(0, 65_535), 'the port of the gateway, /health and /metrics (default: the last one, or a free one)'],
     ['httpHost', '--http-host <address>', text, 'open that port to other hosts, as in 0.0.0.0 (default: 127.0.0.1)'],
     ['ociRuntime', '--oci-runtime <program>', program, 'what starts its containers: crun or runc, by name or path (default: crun)'],
+    ['e2bInternet', '--e2b-internet', null, 'give sandboxes made through E2B\'s API the internet unless they decline it, as E2B does'],
+    ['e2bInternet', '--no-e2b-internet', null, 'give them only what their allowOut names (the default)'],
     ['logLevel', '--log-level <level>', logLevel, 'debug, info, warn or error (default: info)'],
   ],
   'Images:': [

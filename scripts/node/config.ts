@@ -56,6 +56,7 @@ const config = z
     swapMb: positive,
     memoryMb: positive,
     httpHost: text,
+    e2bInternet: z.boolean(),
     httpPort: z.int().min(0).max(65_535),
     logLevel: text,
     ...networkConfig,

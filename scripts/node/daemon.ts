@@ -145,7 +145,14 @@ class Daemon {
     const signers = new Signers(bus, id, () => node.peers());
     beginServing({
       metrics: createScraper(() => node.usage()),
-      gateway: { cluster: { url, tls: credentialsOf(config).tls }, node: id, secret, signers, logger },
+      gateway: {
+        settings: { e2bInternet: config.e2bInternet ?? false },
+        cluster: { url, tls: credentialsOf(config).tls },
+        node: id,
+        secret,
+        signers,
+        logger,
+      },
     });
     const metricsToken = metricsTokenOf(secret);
     writeHomeFile(paths.node, { pid: process.pid, node: id, url, token: token ?? null, http, metricsToken });

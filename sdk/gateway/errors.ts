@@ -1,5 +1,5 @@
 // How failures become HTTP answers. Each API has its own form.
-import { messageOf, RollboxError } from '../../actors/protocol/errors.js';
+import { hasCode, messageOf, RollboxError } from '../../actors/protocol/errors.js';
 
 /** A refusal that has its own HTTP status. */
 export class HttpError extends Error {
@@ -7,6 +7,8 @@ export class HttpError extends Error {
     readonly status: number,
     message: string,
     readonly headers: Readonly<Record<string, string>> = {},
+    /** More fields for the answer's body. */
+    readonly fields: Readonly<Record<string, string>> = {},
   ) {
     super(message);
   }
@@ -55,5 +57,11 @@ export function describe(error: unknown): { message: string; headers: Readonly<R
 export const numberedForm: ErrorForm = (error) => {
   const status = statusOf(error);
   const { message, headers } = describe(error);
-  return { status, body: { code: status, message }, headers };
+  const body = { code: status, message, ...(error instanceof HttpError && error.fields) };
+  // Nothing was done, so clients may send it again by themselves.
+  return {
+    status,
+    body,
+    headers: hasCode(error, 'overloaded') ? { ...headers, 'retry-after': '1' } : headers,
+  };
 };

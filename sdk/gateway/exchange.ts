@@ -7,6 +7,11 @@ import type { ErrorForm } from './errors.js';
 import type { Sealer } from './sealer.js';
 import type { Signers } from './signers.js';
 
+export interface GatewaySettings {
+  /** Whether E2B's default of internet access holds. */
+  readonly e2bInternet: boolean;
+}
+
 /** A request, or an upgrade, from its head to its end. */
 export interface Visit {
   readonly request: IncomingMessage;
@@ -16,6 +21,7 @@ export interface Visit {
   readonly sealer: Sealer;
   readonly signers: Signers;
   readonly logger: Logger;
+  readonly settings: GatewaySettings;
   /**
    * A client that acts with the caller's own Rollbox token. Throws `denied`. It is shared, so never close it, and it
    * stays open until the handler has settled and the response has ended.

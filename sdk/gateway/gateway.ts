@@ -6,7 +6,7 @@ import { hasCode, RollboxError } from '../../actors/protocol/errors.js';
 import { Callers, type Lease } from './callers.js';
 import { dialler, type Cluster } from './dial.js';
 import { HttpError, numberedForm, type ErrorAnswer } from './errors.js';
-import { sendJson, type Service, type Visit } from './exchange.js';
+import { sendJson, type GatewaySettings, type Service, type Visit } from './exchange.js';
 import { route } from './router.js';
 import { Sealer } from './sealer.js';
 import { SERVICES } from './services.js';
@@ -22,6 +22,7 @@ export interface GatewaySetup {
   readonly secret: string;
   readonly signers: Signers;
   readonly logger: Logger;
+  readonly settings: GatewaySettings;
 }
 
 function urlOf({ url = '' }: IncomingMessage): URL {
@@ -57,12 +58,14 @@ export class Gateway {
   readonly #sealer: Sealer;
   readonly #signers: Signers;
   readonly #logger: Logger;
+  readonly #settings: GatewaySettings;
 
-  constructor({ cluster, node, secret, signers, logger }: GatewaySetup) {
+  constructor({ cluster, node, secret, signers, logger, settings }: GatewaySetup) {
     this.#callers = new Callers(dialler(cluster, node, logger));
     this.#sealer = new Sealer(secret);
     this.#signers = signers;
     this.#logger = logger;
+    this.#settings = settings;
   }
 
   /** Never rejects. */
@@ -123,6 +126,7 @@ export class Gateway {
         sealer: this.#sealer,
         signers: this.#signers,
         logger,
+        settings: this.#settings,
         clientFor: async (token) => {
           const lease = this.#callers.lease(token, revoked);
           leases.push(lease);

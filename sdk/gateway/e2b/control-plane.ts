@@ -3,7 +3,10 @@ import { HttpError, numberedForm } from '../errors.js';
 import type { Service } from '../exchange.js';
 import { TEMPLATE_ROUTES } from '../templates/routes.js';
 import { callerOf } from './access.js';
+import { NETWORK_ROUTES } from './network.js';
+import { QUERY_ROUTES } from './queries.js';
 import { SANDBOX_ROUTES } from './sandboxes.js';
+import { SNAPSHOT_ROUTES } from './snapshots.js';
 
 export const controlPlane: Service = {
   claims: () => true,
@@ -11,6 +14,9 @@ export const controlPlane: Service = {
   routes: {
     ...TEMPLATE_ROUTES,
     ...SANDBOX_ROUTES,
+    ...QUERY_ROUTES,
+    ...SNAPSHOT_ROUTES,
+    ...NETWORK_ROUTES,
 
     async '*'(exchange) {
       await callerOf(exchange);

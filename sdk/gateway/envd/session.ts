@@ -6,8 +6,8 @@ import * as field from '../../../actors/protocol/fields.js';
 import { Sandbox } from '../../client/sandbox.js';
 import type { Steps } from '../../client/steps.js';
 import { sandboxOf } from '../e2b/access.js';
+import { resumeForTraffic } from '../e2b/presence.js';
 import { headerOf, type Visit } from '../exchange.js';
-import { gone } from './faults.js';
 
 export interface Session {
   readonly box: Sandbox;
@@ -41,7 +41,7 @@ export async function sessionOn(
   const steps = Sandbox.stepsOf(box);
   const { sandbox, place } = await steps.ask('find', {}, signal);
   if (sandbox.error) throw errorFrom(sandbox.error);
-  if (sandbox.status === 'paused') throw gone('it is paused. Connect to it first.');
+  await resumeForTraffic(box, sandbox, signal);
   const user = check(field.user, named ?? place.user, 'user');
   return { box, steps, user, workdir: posix.resolve('/', place.workdir), signal };
 }
