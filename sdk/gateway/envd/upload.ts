@@ -44,6 +44,8 @@ export async function upload({ request, response, url }: Exchange, session: Sess
     const about = pairs.length > 0 ? await askTool(session, entry, 'label', path, ...pairs) : null;
     written.push({ name: posix.basename(path), type: 'file', path, metadata: about?.metadata });
   }
-  if (written.length === 0) throw new HttpError(400, 'The form has no file in a field named "file".');
+  if (written.length === 0) throw new HttpError(400, 'The form has no file.');
+  // What follows a form's last boundary.
+  request.resume();
   sendJson(response, 200, written);
 }
