@@ -10,6 +10,8 @@ import { Retention } from './cluster/retention.js';
 import { Watch } from './cluster/watch.js';
 import { forfeit } from './projects/meter.js';
 import { Steward } from './projects/steward.js';
+import { revokeOrphans } from './credentials/authority.js';
+import { Keyring } from './credentials/keyring.js';
 import { failure } from './protocol/errors.js';
 import type { NodeReport, NodeUsage } from './protocol/info.js';
 import { ANY_NODE, ID_PATTERN } from './protocol/subjects.js';
@@ -96,6 +98,7 @@ export async function startNode(
   const placement = new Placement(context, supervisor, peers);
   const directory = new Directory(context, supervisor);
   const forks = new Forks(context, supervisor, placement);
+  const keyring = new Keyring(context);
   const desk = new Desk(context, (outcome) => supervisor.tally.countCall(outcome));
   supervisor.raise = (...fork) => forks.raise(...fork);
   supervisor.onRoom = () => placement.pump();
@@ -117,6 +120,7 @@ export async function startNode(
     outages: new Outages(context, supervisor.membership.roll),
     desk,
     links: new Links(context),
+    keyring,
     steward,
   });
 
@@ -135,6 +139,9 @@ export async function startNode(
     every(context, settings.pressureMs, 'tend the pool', () => supervisor.pool?.round());
     every(context, settings.tickMs, 'drop abandoned calls', () => desk.dropAbandoned());
   }
+  every(context, settings.heartbeatMs, 'revoke for deleted projects', () =>
+    revokeOrphans(keyring, supervisor.projects),
+  );
   context.diskGuard.watch(supervisor);
   every(context, settings.tickMs, 'measure growth', () => supervisor.growth.round());
   every(context, settings.tickMs, 'drop abandoned creations', () => placement.dropAbandoned());

@@ -11,12 +11,14 @@ import { z } from 'zod';
 import type { NoReply } from '../actors/ports/bus.js';
 import { check } from '../actors/protocol/check.js';
 import { encode } from '../actors/protocol/codec.js';
-import { failure, messageOf } from '../actors/protocol/errors.js';
+import { parseToken, type Login } from '../actors/protocol/credentials.js';
+import { errorFrom, failure, messageOf } from '../actors/protocol/errors.js';
 import * as field from '../actors/protocol/fields.js';
 import { languageDefinition, type Language } from '../actors/protocol/languages.js';
 import { DEFAULTS } from '../actors/protocol/limits.js';
 import { ANY_NODE, inboxPrefix, requestSubject } from '../actors/protocol/subjects.js';
 import { createClient, type Client } from './client/client.js';
+import { parseReply } from './client/link.js';
 import { homeFolder, readNodeFile } from './home.js';
 import { NatsTransport } from './nats-transport.js';
 import { systemClock, systemRandom } from './system-world.js';
@@ -41,6 +43,7 @@ const connectOptions = z.strictObject({
       z.strictObject({ caFile: pem, certFile: pem, keyFile: pem, ca: pem, cert: pem, key: pem }),
     ])
     .nullish(),
+  /** Default: the token's own project, or else "default". */
   project: field.id.nullish(),
   /** How long a call is retried with no progress before it throws. Default: 10 minutes. */
   retryForMs: z.union([z.number().min(0), z.literal(Infinity)], 'must be a number from 0').nullish(),
@@ -62,7 +65,8 @@ function locate(url: string | null | undefined): { url: string; token?: string |
   if (ROLLBOX_URL) return { url: ROLLBOX_URL, token: ROLLBOX_TOKEN };
   const home = homeFolder();
   const node = readNodeFile(home);
-  if (node) return node;
+  // Whoever sets a project's token does not mean to act as the operator.
+  if (node) return parseToken(ROLLBOX_TOKEN) ? { url: node.url, token: ROLLBOX_TOKEN } : node;
   throw failure(
     'unavailable',
     `No Rollbox node is running in ${home}. Start one with "rollbox up", or set ROLLBOX_URL and ROLLBOX_TOKEN as "rollbox env" prints them.`,
@@ -103,14 +107,23 @@ async function tlsOf({ tls }: ConnectOptions, url: string): Promise<NodeConnecti
   return { tls: texts };
 }
 
-async function dial(url: string, options: NodeConnectionOptions): Promise<NatsTransport> {
+async function dial(
+  url: string,
+  options: NodeConnectionOptions,
+  login: Login | null,
+): Promise<NatsTransport> {
   try {
-    return await NatsTransport.open({ servers: url.split(',').map((server) => server.trim()), ...options });
+    return await NatsTransport.open(
+      { servers: url.split(',').map((server) => server.trim()), ...options },
+      login,
+    );
   } catch (error) {
     if (error instanceof AuthorizationError || error instanceof UserAuthenticationExpiredError) {
       throw failure(
         'denied',
-        `${url} refused the credential. "rollbox env" on the node prints the right one.`,
+        login
+          ? `${url} refused the credential. It was revoked, has expired, or is another cluster's.`
+          : `${url} refused the credential. "rollbox env" on the node prints the right one.`,
       );
     }
     if ((error as NodeJS.ErrnoException).code === 'ERR_INVALID_URL') {
@@ -123,10 +136,15 @@ async function dial(url: string, options: NodeConnectionOptions): Promise<NatsTr
   }
 }
 
-/** Any reply will do, even an error: it shows that a node is there, and that the credential reaches it. */
+/** Any reply but `denied` will do: it shows that a node is there, and that the credential reaches it. */
 async function probe(transport: NatsTransport, url: string, project: string): Promise<void> {
+  let answer: Uint8Array;
   try {
-    await transport.request(requestSubject(project, ANY_NODE, 'status'), encode({}), PROBE_TIMEOUT_MS);
+    answer = await transport.request(
+      requestSubject(project, ANY_NODE, 'status'),
+      encode({}),
+      PROBE_TIMEOUT_MS,
+    );
   } catch (error) {
     await transport.close();
     const { reason, message } = error as NoReply;
@@ -140,6 +158,10 @@ async function probe(transport: NatsTransport, url: string, project: string): Pr
           `NATS is up at ${url}, but no Rollbox node answers there (${message}). Start one with "rollbox up".`,
         );
   }
+  const reply = parseReply(answer);
+  if (!('error' in reply) || reply.error.code !== 'denied') return;
+  await transport.close();
+  throw errorFrom(reply.error);
 }
 
 /**
@@ -155,14 +177,20 @@ export async function connect(given?: ConnectOptions): Promise<Client> {
       'Invalid url: it holds a credential. Pass that as "token", or "user" and "password".',
     );
   }
-  const project = options.project ?? DEFAULTS.project;
+  const credential = await credentialOf(options, token);
+  const login = parseToken(credential.token);
+  const project = options.project ?? login?.project ?? DEFAULTS.project;
   const caller = options.caller ?? `${hostname().slice(0, 200)}:${process.pid}`;
-  const transport = await dial(url, {
-    name: `rollbox ${caller}`,
-    inboxPrefix: inboxPrefix(project),
-    ...(await credentialOf(options, token)),
-    ...(await tlsOf(options, url)),
-  });
+  const transport = await dial(
+    url,
+    {
+      name: `rollbox ${caller}`,
+      inboxPrefix: inboxPrefix(project),
+      ...credential,
+      ...(await tlsOf(options, url)),
+    },
+    login,
+  );
   await probe(transport, url, project);
   return createClient({
     transport,

@@ -21,6 +21,8 @@ export type { Branch, BranchOptions } from './client/branch.js';
 export type { StepDifference } from './client/branch-compare.js';
 export type { HistorySource } from './client/branch-origin.js';
 export type { Client } from './client/client.js';
+export type { Credentials, IssuedCredential, IssueOptions } from './client/credentials.js';
+export type { CredentialInfo } from '../actors/protocol/credentials.js';
 export type { Files } from './client/files.js';
 export type { BuildOptions, BuildProgress, BuildResult, BuildStep } from './client/image-builder.js';
 export type * from './client/images.js';

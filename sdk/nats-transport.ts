@@ -1,5 +1,6 @@
-// The Transport port over a NATS connection that, once made, reconnects for ever.
+// The Transport port over a NATS connection that, once made, reconnects for ever, unless its credential is revoked.
 import {
+  AuthorizationError,
   connect,
   NoRespondersError,
   PermissionViolationError,
@@ -8,6 +9,7 @@ import {
   type NodeConnectionOptions,
 } from '@nats-io/transport-node';
 import { NoReply, type Transport } from '../actors/ports/bus.js';
+import { holderInboxPrefix, holderSubject, type Login } from '../actors/protocol/credentials.js';
 import { messageOf } from '../actors/protocol/errors.js';
 
 const CONNECTION: NodeConnectionOptions = {
@@ -34,25 +36,38 @@ function noReplyFrom(error: unknown): NoReply {
 export class NatsTransport implements Transport {
   readonly #connection: NatsConnection;
   readonly #inFlight = new Set<(error: NoReply) => void>();
+  readonly #holder: string | null;
   #connected = true;
+  #revoked = false;
 
-  private constructor(connection: NatsConnection) {
+  private constructor(connection: NatsConnection, holder: string | null) {
     this.#connection = connection;
+    this.#holder = holder;
+    void connection.closed().then((error) => (this.#revoked = error instanceof AuthorizationError));
     void this.#followStatus();
   }
 
   /** One try. Rejects with the NATS client's own error. */
-  static async open(options: NodeConnectionOptions): Promise<NatsTransport> {
-    return new NatsTransport(await connect({ ...CONNECTION, ...options }));
+  static async open(options: NodeConnectionOptions, login: Login | null = null): Promise<NatsTransport> {
+    const asHolder = login && {
+      token: undefined,
+      user: login.id,
+      pass: login.secret,
+      inboxPrefix: holderInboxPrefix(login.id),
+      // Two refusals in a row end the connection: a credential that was revoked never comes back.
+      ignoreAuthErrorAbort: false,
+    };
+    return new NatsTransport(await connect({ ...CONNECTION, ...options, ...asHolder }), login?.id ?? null);
   }
 
   request(subject: string, data: Uint8Array, timeoutMs: number): Promise<Uint8Array> {
+    if (this.#revoked) return Promise.reject(new NoReply('denied', 'it was revoked, or has expired'));
     // The NATS client would buffer it, and then drop it at its next try to reconnect.
     if (!this.#connected) return Promise.reject(new NoReply('disconnected', 'NATS cannot be reached'));
     return new Promise((resolve, reject) => {
       this.#inFlight.add(reject);
       this.#connection
-        .request(subject, data, { timeout: timeoutMs })
+        .request(this.#holder ? holderSubject(this.#holder, subject) : subject, data, { timeout: timeoutMs })
         .finally(() => this.#inFlight.delete(reject))
         .then(
           (message) => resolve(message.data),

@@ -1,7 +1,7 @@
 // One call, from its request to its outcome: out of the record, or by running it.
 import { languageOf, type CallOutcome, type CallProgram, type CallRecord } from '../protocol/calls.js';
 import { failure } from '../protocol/errors.js';
-import { DEFAULTS } from '../protocol/limits.js';
+import { imagesOf } from '../server/images.js';
 import type { Parts } from '../server/parts.js';
 import { Execution } from './execute.js';
 import { cellSpecOf, compileLimitsOf, runLimitsOf } from './plan.js';
@@ -23,12 +23,13 @@ export interface Answer {
   readonly replayed: boolean;
 }
 
-async function run({ context, supervisor }: Parts, call: Call): Promise<CallOutcome> {
+async function run(parts: Parts, call: Call): Promise<CallOutcome> {
+  const { context, supervisor } = parts;
   const { program, checkWanted } = call;
   const { pool } = supervisor;
   if (!pool || !context.cells) throw failure('unsupported', `Node ${context.node} takes no calls.`);
   const language = languageOf(program);
-  const image = await context.cells.resolve(program.image ?? DEFAULTS.image, program.layers ?? []);
+  const image = await imagesOf(parts, call.project).resolve(context.cells, program);
   const { cpus, memoryMb } = language.compile ? compileLimitsOf(program) : runLimitsOf(program);
   const job = `${call.project} ${call.job}`;
   const demand = { spec: cellSpecOf(program, language, image), cpus, memoryMb, job, checkWanted };

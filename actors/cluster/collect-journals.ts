@@ -5,7 +5,7 @@ import { failure } from '../protocol/errors.js';
 import type { JournalEvent } from '../protocol/events.js';
 import { contentName, idsIn } from '../protocol/images.js';
 import type { ResolvedImage } from '../protocol/options.js';
-import { isCallKey } from '../protocol/subjects.js';
+import { CREDENTIALS_KEY, isCallKey } from '../protocol/subjects.js';
 import type { Context } from '../runtime/context.js';
 import { decodeEntry, unreadable } from '../runtime/entries.js';
 import { fromStore } from '../runtime/patience.js';
@@ -70,6 +70,7 @@ export class JournalNeeds {
   }
 
   private note(stored: Stored): void {
+    if (stored.key === CREDENTIALS_KEY) return;
     // A call that is recorded never runs again.
     if (isCallKey(stored.key)) return;
     try {

@@ -48,11 +48,19 @@ export const CACHE_PREFIX = 'cache:';
 /** Only names that people chose keep layers from being collected. */
 export const isChosenName = (name: string): boolean => !isContentName(name) && !name.startsWith(CACHE_PREFIX);
 
+/** In the store, the names of every project but the root begin with this, after any `CACHE_PREFIX`. */
+export const PROJECT_IMAGE_PREFIX = '@project/';
+
 /** A name that a caller may point at an image. */
 export const imageName = field.name
   .refine(
     (name) => !isContentName(name),
     'must not begin with "sha256:", which is for names made from content',
+  )
+  .refine(
+    (name) =>
+      ![PROJECT_IMAGE_PREFIX, CACHE_PREFIX + PROJECT_IMAGE_PREFIX].some((start) => name.startsWith(start)),
+    `must not begin with "${PROJECT_IMAGE_PREFIX}", under which the store keeps projects' names`,
   )
   .refine((name) => name !== SCRATCH, `must not be "${SCRATCH}", which is the image without files`);
 

@@ -2,6 +2,7 @@
 import { z } from 'zod';
 import { action, terminalSize } from './actions.js';
 import { CALL_REQUESTS, type CallReplies } from './calls.js';
+import { CREDENTIAL_REQUESTS, type CredentialReplies } from './credentials.js';
 import type { ErrorData } from './errors.js';
 import type { Entry, SandboxEvent, StepAccepted } from './events.js';
 import * as field from './fields.js';
@@ -164,6 +165,7 @@ export const REQUESTS = {
 
   ...PROJECT_REQUESTS,
   ...CALL_REQUESTS,
+  ...CREDENTIAL_REQUESTS,
   ...PORT_REQUESTS,
 
   'image-find': z.strictObject({ name }),
@@ -228,7 +230,7 @@ export type JobProgress<Result> =
   | { readonly status: 'done'; readonly result: Result }
   | { readonly status: 'failed'; readonly error: ErrorData };
 
-export interface Replies extends ProjectReplies, PortReplies, CallReplies {
+export interface Replies extends CredentialReplies, ProjectReplies, PortReplies, CallReplies {
   /** While 'pending', send the same request again to `node`. `progress` says what that node is setting up. */
   open:
     | {

@@ -55,6 +55,9 @@ export function isCallKey(key: JournalKey): boolean {
   return /\.(call|links)-\w+$/.test(key);
 }
 
+/** The one journal of credentials. Its place is that of a project which cannot exist. */
+export const CREDENTIALS_KEY: JournalKey = 'sandbox.0._cluster.credentials';
+
 export function nodeKey(node: string): JournalKey {
   return `node.${node}`;
 }

@@ -4,6 +4,7 @@ import type { SandboxEvent, StepAccepted } from '../protocol/events.js';
 import { contentName } from '../protocol/images.js';
 import type { ResolvedImage } from '../protocol/options.js';
 import type { StepEnd } from '../protocol/results.js';
+import { projectOf } from '../protocol/subjects.js';
 import { decideFinish } from '../sandbox/decide-step.js';
 import { capturedBy } from '../sandbox/fork.js';
 import { openStep, type SandboxState } from '../sandbox/state.js';
@@ -11,6 +12,7 @@ import type { SandboxActor } from './actor.js';
 import type { Context } from './context.js';
 import { backOff } from './patience.js';
 import { endOfFailure } from './perform.js';
+import { saveFor } from './project-images.js';
 
 /** A layer store that is away is waited for this long. Later steps of the sandbox wait with it. */
 const PATIENCE_MS = 120_000;
@@ -59,7 +61,9 @@ async function pack(context: Context, actor: SandboxActor, step: StepAccepted): 
   // Its children would carry on from files that cannot be trusted, and never hear of it.
   const loss = await context.diskGuard.backgroundLoss(actor);
   if (loss) throw errorFrom(loss);
-  await patiently(context, actor, () => context.images.save(contentName(image), image));
+  await patiently(context, actor, () =>
+    saveFor(context.images, projectOf(actor.copy.key), contentName(image), image),
+  );
   await actor.commit((state) => decideCaptured(state, step, image));
 }
 
@@ -73,7 +77,7 @@ async function name(
   const { action, number } = step;
   assert(action.kind === 'snapshot' && action.name, 'any other step has no more to wait for');
   const chosen = action.name;
-  await patiently(context, actor, () => context.images.save(chosen, image));
+  await patiently(context, actor, () => saveFor(context.images, projectOf(actor.copy.key), chosen, image));
   await actor.commit((state) => decideFinish(state, actor.id, number, endWith(image)));
 }
 

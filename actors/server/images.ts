@@ -1,16 +1,8 @@
-// Requests about images. Names belong to the store, and so to no project.
+// Requests about images. Each sees the store as its project does.
 import pLimit from 'p-limit';
 import { collect } from '../cluster/collect.js';
-import type { Images } from '../ports/images.js';
 import { errorFrom, failure } from '../protocol/errors.js';
-import {
-  contentName,
-  isChosenName,
-  SCRATCH,
-  SCRATCH_IMAGE,
-  stackOf,
-  type ImageInfo,
-} from '../protocol/images.js';
+import { contentName, isChosenName, stackOf, type ImageInfo } from '../protocol/images.js';
 import { check } from '../protocol/check.js';
 import { encode } from '../protocol/codec.js';
 import { env as variables } from '../protocol/fields.js';
@@ -18,36 +10,26 @@ import { LIMITS } from '../protocol/limits.js';
 import type { Request } from '../protocol/operations.js';
 import type { ResolvedImage, SandboxOptions } from '../protocol/options.js';
 import { keptImage } from '../runtime/kept-image.js';
+import { ProjectImages } from '../runtime/project-images.js';
 import { DEFAULT_WAIT_MS, type Handler, type Parts } from './parts.js';
 
 const LOOK_UPS_AT_ONCE = 8;
 /** Creations that name one reference share the outcome of its import for this long, and so spare its registry. */
 const IMPORT_SHARED_MS = 3000;
 
-async function required(images: Images, name: string): Promise<ResolvedImage> {
-  const image = name === SCRATCH ? SCRATCH_IMAGE : await images.find(name);
-  if (image) return image;
-  throw failure(
-    'not-found',
-    `There is no image named ${JSON.stringify(name)}. "rollbox image ls" lists them.`,
-  );
+export function imagesOf({ context, supervisor }: Parts, project: string): ProjectImages {
+  return new ProjectImages(context.images, supervisor.projects, project);
 }
 
-function allRequired(images: Images, names: readonly string[]): Promise<ResolvedImage[]> {
-  return pLimit(LOOK_UPS_AT_ONCE).map(names, (name) => required(images, name));
+function allRequired(own: ProjectImages, names: readonly string[]): Promise<ResolvedImage[]> {
+  return pLimit(LOOK_UPS_AT_ONCE).map(names, (name) => own.required(name));
 }
 
-/** A name that keeps nothing is lent, so that it is still there when the caller's next request uses it. */
-async function lent(images: Images, image: ImageInfo): Promise<ImageInfo | null> {
-  if (isChosenName(image.name)) return image;
-  return (await images.lend(image)) ? images.find(image.name) : null;
-}
-
-async function compose(images: Images, request: Request<'image-define'>): Promise<ResolvedImage> {
+async function compose(own: ProjectImages, request: Request<'image-define'>): Promise<ResolvedImage> {
   const { settings, above } = request;
-  const from = await required(images, request.from);
-  const added = await allRequired(images, request.layers ?? []);
-  const omitted = new Set(above == null ? [] : (await required(images, above)).layers);
+  const from = await own.required(request.from);
+  const added = await allRequired(own, request.layers ?? []);
+  const omitted = new Set(above == null ? [] : (await own.required(above)).layers);
   return {
     layers: stackOf([from, ...added].map(({ layers }) => layers.filter((layer) => !omitted.has(layer)))),
     env: check(variables, { ...from.env, ...settings?.env }, 'variables of the image'),
@@ -56,41 +38,45 @@ async function compose(images: Images, request: Request<'image-define'>): Promis
   };
 }
 
-const find: Handler<'image-find'> = async ({ context: { images } }, _project, { name }) => {
-  const image = await images.find(name);
-  return { image: image && (await lent(images, image)) };
-};
-
-const list: Handler<'image-list'> = async ({ context }, _project, { all, after }) => {
-  const { images, problems, next } = await context.images.list(after ?? null);
-  for (const problem of problems) context.logger.warn({ problem }, 'left an image out of a list');
-  return { images: images.filter(({ name }) => all || isChosenName(name)), next, node: context.node };
-};
-
-const remove: Handler<'image-remove'> = async ({ context }, _project, { name }) => ({
-  removed: await context.images.remove(name),
+const find: Handler<'image-find'> = async (parts, project, { name }) => ({
+  image: await imagesOf(parts, project).show(name),
 });
 
-const define: Handler<'image-define'> = ({ context: { images } }, _project, request) =>
-  images.holding(async () => {
-    const composed = await keptImage(images, () => compose(images, request));
-    const image = await images.save(request.name ?? contentName(composed), composed);
-    if (!isChosenName(image.name)) await images.lend(image);
-    return { image };
-  });
+const list: Handler<'image-list'> = async (parts, project, { all, after }) => {
+  const { context } = parts;
+  const { images, problems, next } = await context.images.list(after ?? null);
+  for (const problem of problems) context.logger.warn({ problem }, 'left an image out of a list');
+  const wanted = images.filter(({ name }) => all || isChosenName(name));
+  return { images: await imagesOf(parts, project).among(wanted), next, node: context.node };
+};
 
-const restore: Handler<'image-restore'> = ({ context: { images } }, _project, { image: content }) =>
-  images.holding(async () => {
+const remove: Handler<'image-remove'> = async (parts, project, { name }) => ({
+  removed: await imagesOf(parts, project).remove(name),
+});
+
+const define: Handler<'image-define'> = (parts, project, request) => {
+  const [{ images }, own] = [parts.context, imagesOf(parts, project)];
+  return images.holding(async () => {
+    const composed = await keptImage(images, () => compose(own, request));
+    return { image: await own.save(request.name ?? contentName(composed), composed) };
+  });
+};
+
+const restore: Handler<'image-restore'> = (parts, project, { image: content }) => {
+  const [{ images }, own] = [parts.context, imagesOf(parts, project)];
+  return images.holding(async () => {
+    if (!(await own.mayRestore(content)))
+      throw failure('not-found', `Project "${project}" has no sandbox or snapshot with that image.`);
     if (!(await images.keep(content.layers, [])))
       throw failure('not-found', 'A layer of that image is not in the store.');
-    const image = await images.save(contentName(content), content);
-    await images.lend(image);
-    return { image };
+    return { image: await own.save(contentName(content), content) };
   });
+};
 
-const changes: Handler<'image-changes'> = async ({ context: { images }, jobs }, project, request) => {
+const changes: Handler<'image-changes'> = async (parts, project, request) => {
+  const [{ images }, { jobs }, own] = [parts.context, parts, imagesOf(parts, project)];
   const layersOf = async (name: string): Promise<readonly string[]> =>
-    (await keptImage(images, () => required(images, name))).layers;
+    (await keptImage(images, () => own.required(name))).layers;
   const key = `changes ${project} ${request.requestId}`;
   const progress = await jobs.follow(key, request.waitMs ?? DEFAULT_WAIT_MS, () =>
     images.holding(async () => {
@@ -118,7 +104,8 @@ const recipe: Handler<'image-recipe'> = async ({ context: { recipes }, jobs }, p
   return { status: 'done', result: { data, sizeBytes: progress.result.length } };
 };
 
-const importImage: Handler<'image-import'> = async ({ context, jobs }, project, request) => {
+const importImage: Handler<'image-import'> = async (parts, project, request) => {
+  const { context, jobs } = parts;
   const { reference, name, credentials, requestId, waitMs } = request;
   if (!context.images.mayFetch(reference)) {
     throw failure(
@@ -129,15 +116,21 @@ const importImage: Handler<'image-import'> = async ({ context, jobs }, project, 
     );
   }
   return jobs.follow(`import ${project} ${requestId}`, waitMs ?? DEFAULT_WAIT_MS, () =>
-    context.images.fetch(reference, name ?? reference, credentials ?? null),
+    imagesOf(parts, project).fetch(reference, name ?? reference, credentials ?? null),
   );
 };
 
-const prefetch: Handler<'image-prefetch'> = ({ context: { images }, jobs }, project, request) =>
-  jobs.follow(`prefetch ${project} ${request.requestId}`, request.waitMs ?? DEFAULT_WAIT_MS, async () => {
-    const layers = (await allRequired(images, request.names)).flatMap((image) => image.layers);
-    return { readBytes: await images.prefetch([...new Set(layers)]) };
-  });
+const prefetch: Handler<'image-prefetch'> = (parts, project, request) =>
+  parts.jobs.follow(
+    `prefetch ${project} ${request.requestId}`,
+    request.waitMs ?? DEFAULT_WAIT_MS,
+    async () => {
+      const layers = (await allRequired(imagesOf(parts, project), request.names)).flatMap(
+        (image) => image.layers,
+      );
+      return { readBytes: await parts.context.images.prefetch([...new Set(layers)]) };
+    },
+  );
 
 const gc: Handler<'image-gc'> = (
   { context, directory, jobs },
@@ -167,22 +160,24 @@ export const IMAGE_HANDLERS = {
 
 /** Imports the references that a creation names, that the store lacks and the node may fetch. False until it has. */
 export async function importNamed(
-  { context: { images }, jobs }: Parts,
+  parts: Parts,
+  project: string,
   { image, layers }: SandboxOptions,
   leftMs: () => number,
 ): Promise<boolean> {
+  const [{ images }, { jobs }, own] = [parts.context, parts, imagesOf(parts, project)];
   const references = [image, ...(layers ?? [])].filter(
     (name): name is string => !!name && images.mayFetch(name),
   );
   if (references.length === 0) return true;
   const imported = await Promise.all(
     references.map(async (reference) => {
-      if (await images.find(reference)) return true;
-      const fetch = (): Promise<ImageInfo> => images.fetch(reference, reference, null);
-      const progress = await jobs.follow(`named ${reference}`, leftMs(), fetch, IMPORT_SHARED_MS);
+      if (await own.find(reference)) return true;
+      const fetch = (): Promise<ImageInfo> => own.fetch(reference, reference, null);
+      const progress = await jobs.follow(`named ${project} ${reference}`, leftMs(), fetch, IMPORT_SHARED_MS);
       if (progress.status === 'failed') throw errorFrom(progress.error);
       // The outcome may be an earlier creation's, and the name removed since.
-      return progress.status === 'done' && (await images.find(reference)) !== null;
+      return progress.status === 'done' && (await own.find(reference)) !== null;
     }),
   );
   return !imported.includes(false);

@@ -64,7 +64,7 @@ export const open: Handler<'open'> = async (parts, project, request) => {
         if (progress) return { status: 'pending', node: context.node, progress };
         break;
       }
-      if (placed || !(await importNamed(parts, request.options ?? {}, leftMs))) break;
+      if (placed || !(await importNamed(parts, project, request.options ?? {}, leftMs))) break;
       ticket = placement.issue(ticketId, {
         project,
         name,

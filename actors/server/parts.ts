@@ -8,6 +8,8 @@ import type { Placement } from '../cluster/placement.js';
 
 import type { Watch } from '../cluster/watch.js';
 import type { Steward } from '../projects/steward.js';
+import type { Keyring } from '../credentials/keyring.js';
+import type { Credential } from '../credentials/records.js';
 import type { Operation, Replies, Request } from '../protocol/operations.js';
 import type { Context } from '../runtime/context.js';
 import type { Reclaimer } from '../supervisor/reclaimer.js';
@@ -31,14 +33,19 @@ export interface Parts {
   readonly outages: Outages;
   readonly desk: Desk;
   readonly links: Links;
+  readonly keyring: Keyring;
   readonly steward: Steward;
 }
 
-/** `project` comes from the subject. A handler refuses by throwing a RollboxError. */
+/**
+ * `project` comes from the subject, and the caller may act in it. `holder` is the caller's credential, and null for the
+ * operator. A handler refuses by throwing a RollboxError.
+ */
 export type Handler<O extends Operation> = (
   parts: Parts,
   project: string,
   request: Request<O>,
+  holder: Credential | null,
 ) => Promise<Replies[O]>;
 
 /** How long a request that names no `waitMs` is held. */

@@ -53,8 +53,8 @@ const historyPage: Handler<'history'> = async ({ context, directory }, project, 
   };
 };
 
-export const history: Handler<'history'> = async (parts, project, request) => {
-  const page = await historyPage(parts, project, request);
+export const history: Handler<'history'> = async (parts, project, request, holder) => {
+  const page = await historyPage(parts, project, request, holder);
   if (page.next !== null) return page;
   const outages = await parts.outages.during(page.sandbox);
   return { ...page, outages, hasCalls: await parts.links.exist(project, request.name) };

@@ -1,14 +1,19 @@
 import { catchingUp, dismissal, matching, type PeerOperations } from '../cluster/ask.js';
+import { admitHolder, requireRight } from '../credentials/authority.js';
+import type { Credential } from '../credentials/records.js';
 import type { BusMessage } from '../ports/bus.js';
 import { check } from '../protocol/check.js';
 import { decode, encode } from '../protocol/codec.js';
-import { errorData, failure, messageOf, RollboxError } from '../protocol/errors.js';
+import { holderInboxPrefix, holderSubject, parseHolderSubject } from '../protocol/credentials.js';
+import { errorData, failure, hasCode, messageOf, RollboxError } from '../protocol/errors.js';
 
 import { LIMITS } from '../protocol/limits.js';
 import { REQUESTS, type Operation, type Reply } from '../protocol/operations.js';
+import { rightNeeded } from '../protocol/rights.js';
 import * as subjects from '../protocol/subjects.js';
 import { creation } from '../supervisor/creation.js';
 import { CALL_HANDLERS } from './calls.js';
+import { CREDENTIAL_HANDLERS } from './credentials.js';
 import { IMAGE_HANDLERS } from './images.js';
 import { annotate, deadline, drain, fault, find, pause, remove, stop, wake } from './lifecycle.js';
 import { actHere, pauseMatching, stopMatching, wakeMatching } from './matching.js';
@@ -57,6 +62,7 @@ const HANDLERS: { readonly [O in Operation]: Handler<O> } = {
   fault,
   ...PROJECT_HANDLERS,
   ...CALL_HANDLERS,
+  ...CREDENTIAL_HANDLERS,
   ...PORT_HANDLERS,
   ...IMAGE_HANDLERS,
 };
@@ -72,7 +78,13 @@ function bodyOf(data: Uint8Array): unknown {
   }
 }
 
-function handleCaller(parts: Parts, project: string, name: string, data: Uint8Array): Promise<unknown> {
+function handleCaller(
+  parts: Parts,
+  project: string,
+  name: string,
+  data: Uint8Array,
+  holder: Credential | null,
+): Promise<unknown> {
   if (!Object.hasOwn(HANDLERS, name)) {
     throw failure(
       'unsupported',
@@ -81,7 +93,25 @@ function handleCaller(parts: Parts, project: string, name: string, data: Uint8Ar
   }
   const operation = name as Operation;
   const request = check(REQUESTS[operation], bodyOf(data), `${operation} request`);
-  return (HANDLERS[operation] as Handler<Operation>)(parts, project, request);
+  if (holder) requireRight(holder, rightNeeded(operation, request), operation);
+  return (HANDLERS[operation] as Handler<Operation>)(parts, project, request, holder);
+}
+
+async function handleHolder(
+  parts: Parts,
+  { id, project, operation }: { id: string; project: string; operation: string },
+  data: Uint8Array,
+): Promise<unknown> {
+  const admit = (): Promise<Credential> => admitHolder(parts.keyring, parts.supervisor.projects, id, project);
+  const holder = await admit().catch(async (error: unknown) => {
+    if (!hasCode(error, 'denied')) throw error;
+    await parts.directory.ruleOutStaleReads();
+    return admit();
+  });
+  const value = await handleCaller(parts, project, operation, data, holder);
+  // A request that was held may have outlasted its credential.
+  if (operation !== 'credential-revoke') await parts.keyring.require(id);
+  return value;
 }
 
 async function handlePeer(parts: Parts, name: string, data: Uint8Array): Promise<unknown> {
@@ -130,8 +160,13 @@ export function serve(parts: Parts): () => void {
     if (!subject) return;
     const { project, operation } = subject;
     void answer(message, subjects.inboxPrefix(project), () =>
-      handleCaller(parts, project, operation, message.data),
+      handleCaller(parts, project, operation, message.data, null),
     );
+  };
+  const fromHolder = (message: BusMessage): void => {
+    const subject = parseHolderSubject(message.subject);
+    if (!subject) return;
+    void answer(message, holderInboxPrefix(subject.id), () => handleHolder(parts, subject, message.data));
   };
   const fromPeer = (message: BusMessage): void => {
     const operation = message.subject.slice(message.subject.lastIndexOf('.') + 1);
@@ -141,6 +176,12 @@ export function serve(parts: Parts): () => void {
     bus.subscribe(subjects.requestSubject('*', node, '*'), fromCaller),
     bus.subscribe(subjects.peerSubject(node, '*'), fromPeer),
     bus.subscribe(subjects.requestSubject('*', subjects.ANY_NODE, '*'), fromCaller, 'nodes'),
+    bus.subscribe(holderSubject('*', subjects.requestSubject('*', node, '*')), fromHolder),
+    bus.subscribe(
+      holderSubject('*', subjects.requestSubject('*', subjects.ANY_NODE, '*')),
+      fromHolder,
+      'nodes',
+    ),
   ];
   return () => {
     serving = false;

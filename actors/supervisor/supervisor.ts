@@ -9,7 +9,6 @@ import { Meter, type Hold } from '../projects/meter.js';
 import { hasCode } from '../protocol/errors.js';
 import type { Created, JournalEvent, Reclaimable } from '../protocol/events.js';
 
-import { idsIn } from '../protocol/images.js';
 import type { NodeReport } from '../protocol/info.js';
 import { DEFAULTS } from '../protocol/limits.js';
 import type { BackendKind, SandboxSpec } from '../protocol/options.js';
@@ -17,7 +16,7 @@ import { projectOf, sandboxKey, type JournalKey } from '../protocol/subjects.js'
 import { SandboxActor, type Parent } from '../runtime/actor.js';
 import type { Context } from '../runtime/context.js';
 import { Copy } from '../runtime/copy.js';
-import { keptImage } from '../runtime/kept-image.js';
+import { ProjectImages } from '../runtime/project-images.js';
 import { detach, fromStore, persist } from '../runtime/patience.js';
 import { specOf } from '../sandbox/defaults.js';
 import { lost, type Ending } from '../sandbox/endings.js';
@@ -261,10 +260,10 @@ export class Supervisor implements Parent {
   private async admit(request: Creation, backend: Backend, hold: Hold): Promise<CreationOutcome> {
     const { context } = this;
     const { project, head, options, fork, ...given } = request;
-    const image = await keptImage(
-      context.images,
-      async () => fork?.spec.image ?? backend.resolve(options.image ?? DEFAULTS.image, options.layers ?? []),
-      idsIn(options),
+    const image = await new ProjectImages(context.images, this.projects, project).keepFor(
+      backend,
+      options,
+      fork?.spec.image,
     );
     const spec = fork?.spec ?? specOf(options, image);
     const copy = new Copy(context, sandboxKey(project, request.name, context.journal.shardCount));

@@ -3,6 +3,7 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { AuthorizationError, credsAuthenticator, type NatsConnection } from '@nats-io/nats-core';
 import { connect, type NodeConnectionOptions } from '@nats-io/transport-node';
 import type { Logger } from '../../actors/ports/world.js';
+import { parseToken } from '../../actors/protocol/credentials.js';
 import { failure, messageOf } from '../../actors/protocol/errors.js';
 import { NODE_INBOX_PREFIX } from '../../actors/protocol/subjects.js';
 
@@ -48,6 +49,12 @@ function readCredentials(path: string): Uint8Array {
 
 function clientOptions(options: ConnectionOptions): NodeConnectionOptions {
   const servers = serversOf(options.url);
+  if (parseToken(options.token)) {
+    throw failure(
+      'denied',
+      'That token is a project\'s. This needs the cluster\'s, which "rollbox env" prints on a node.',
+    );
+  }
   const tls = options.tls || servers.some((server) => server.startsWith('tls://'));
   return {
     servers,

@@ -12,11 +12,13 @@ import {
   findServerProgram,
   isServer,
   launch,
+  takesUsers,
   terminate,
   versionOf,
 } from './process.js';
 import {
   LOG_FILE,
+  USERS_FILE,
   freshSettings,
   readSettings,
   writeConfig,
@@ -78,7 +80,7 @@ async function start(
   const version = await versionOf(program);
   writeSettings(folder, settings);
   writeConfig(folder, settings, version);
-  const child = launch(program, folder);
+  const child = launch(program, folder, settings.token);
   await once(child, 'spawn');
   if (await comesUp(folder, settings, () => child.exitCode === null && child.signalCode === null)) {
     options.logger.info({ serverPid: child.pid, version, url: urlOf(settings) }, 'started nats-server');
@@ -109,7 +111,8 @@ async function ensure(options: ServerOptions): Promise<PrivateServer> {
   for (let launches = 0; launches < LAUNCHES_MAX; launches++) {
     const running = findServer(folder);
     if (running !== null) {
-      if (saved?.host !== host || saved.port !== settings.port) await terminate(running, folder);
+      if (saved?.host !== host || saved.port !== settings.port || !takesUsers(running))
+        await terminate(running, folder);
       else if (await comesUp(folder, settings, () => isServer(running, folder))) return serving(running);
     }
     const outcome = await start(folder, settings, options).catch((error: unknown) => {
@@ -172,6 +175,17 @@ export function superviseServer(options: ServerOptions): () => void {
 /** The pid of the folder's server, if it runs. */
 export function serverPid(folder: string): number | null {
   return existsSync(folder) ? findServer(realpathSync(folder)) : null;
+}
+
+/** What a gate needs to keep the users of the folder's server. */
+export function usersOf(folder: string): { usersFile: string; reload: () => void } {
+  return {
+    usersFile: join(folder, USERS_FILE),
+    reload() {
+      const pid = serverPid(folder);
+      if (pid !== null) process.kill(pid, 'SIGHUP');
+    },
+  };
 }
 
 /** Resolves when the server is gone. No harm if there is none. End its supervision first. */

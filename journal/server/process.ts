@@ -7,6 +7,7 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { failure } from '../../actors/protocol/errors.js';
 import { CONFIG_FILE, LOG_FILE } from './settings.js';
+import { natsHashOf } from './users.js';
 
 const run = promisify(execFile);
 const LOCK_FILE = 'nats.lock';
@@ -29,14 +30,24 @@ export async function versionOf(program: string): Promise<string> {
   return /\d+\.\d+\.\d+/.exec(stdout)?.[0] ?? stdout.trim();
 }
 
-export function isServer(pid: number, folder: string): boolean {
+/** None for a process that is gone, or another user's. */
+function argumentsOf(pid: number): string[] {
   try {
-    if (statSync(`/proc/${pid}`).uid !== process.geteuid?.()) return false;
-    const [, ...words] = readFileSync(`/proc/${pid}/cmdline`, 'utf8').split('\0');
-    return words.join('\0') === `--config\0${join(folder, CONFIG_FILE)}\0`;
+    if (statSync(`/proc/${pid}`).uid !== process.geteuid?.()) return [];
+    return readFileSync(`/proc/${pid}/cmdline`, 'utf8').split('\0').slice(1, -1);
   } catch {
-    return false;
+    return [];
   }
+}
+
+export function isServer(pid: number, folder: string): boolean {
+  const [flag, path, next = '--auth'] = argumentsOf(pid);
+  return flag === '--config' && path === join(folder, CONFIG_FILE) && next === '--auth';
+}
+
+/** A server that an earlier release started has its token in its configuration, and can take no users. */
+export function takesUsers(pid: number): boolean {
+  return argumentsOf(pid).includes('--auth');
 }
 
 export function findServer(folder: string): number | null {
@@ -45,13 +56,14 @@ export function findServer(folder: string): number | null {
 }
 
 /** The server holds a lock on its folder for life: it opens the store before the port, and two would ruin it. */
-export function launch(program: string, folder: string): ChildProcess {
+export function launch(program: string, folder: string, token: string): ChildProcess {
   const logPath = join(folder, LOG_FILE);
   if (existsSync(logPath)) renameSync(logPath, `${logPath}.before`);
   const log = openSync(logPath, 'a', 0o600);
   try {
     const lock = ['--nonblock', '--no-fork', '--conflict-exit-code', String(LOCKED_EXIT_CODE), LOCK_FILE];
-    const child = spawn('flock', [...lock, program, '--config', join(folder, CONFIG_FILE)], {
+    const flags = ['--config', join(folder, CONFIG_FILE), '--auth', natsHashOf(token)];
+    const child = spawn('flock', [...lock, program, ...flags], {
       cwd: folder,
       detached: true,
       stdio: ['ignore', log, log],

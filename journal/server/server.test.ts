@@ -34,7 +34,7 @@ await t.test('it is private: loopback, a secret in 0600 files only, a port that 
     .filter((path) => statSync(path).isFile() && readFileSync(path, 'utf8').includes(server.token));
   t.same(
     holders.map((path) => statSync(path).mode & 0o777),
-    [0o600, 0o600],
+    [0o600],
   );
   for (const file of ['cmdline', 'environ'])
     t.notMatch(readFileSync(`/proc/${server.pid}/${file}`, 'utf8'), server.token);
@@ -53,7 +53,7 @@ await t.test('it outlives the process that started it, and is found again', asyn
     folder,
   ]);
   t.same(await ensureServer({ folder, logger: SILENT }), JSON.parse(stdout));
-  const second = launch(findServerProgram()!, realpathSync(folder));
+  const second = launch(findServerProgram()!, realpathSync(folder), 'token');
   second.ref();
   const [code] = await once(second, 'exit');
   t.equal(code, LOCKED_EXIT_CODE, 'a second server never opens the same store');

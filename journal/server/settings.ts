@@ -7,9 +7,11 @@ import { check } from '../../actors/protocol/check.js';
 import { failure, messageOf } from '../../actors/protocol/errors.js';
 import { isAtLeast } from '../nats/version.js';
 import { LOOPBACK, drawPort } from './address.js';
+import { noUsersText, writeUsers } from './users.js';
 
 const SETTINGS_FILE = 'server.json';
 export const CONFIG_FILE = 'nats.conf';
+export const USERS_FILE = 'users.conf';
 export const LOG_FILE = 'nats.log';
 
 const settings = z.object({
@@ -69,7 +71,11 @@ export function configText(values: ServerSettings, serverVersion: string): strin
 server_name: "${values.name}"
 host: "${values.host}"
 port: ${values.port}
-authorization { token: "${values.token}", timeout: 30 }
+# The cluster's token is on the command line, as a hash: NATS refuses a token beside users here, and takes it there.
+authorization {
+  timeout: 30
+  include "${USERS_FILE}"
+}
 max_pending: 256MB
 pid_file: "nats.pid"
 log_file: "${LOG_FILE}"
@@ -82,5 +88,6 @@ jetstream {
 }
 
 export function writeConfig(folder: string, values: ServerSettings, serverVersion: string): void {
+  if (!existsSync(join(folder, USERS_FILE))) writeUsers(join(folder, USERS_FILE), noUsersText());
   writePrivately(join(folder, CONFIG_FILE), configText(values, serverVersion));
 }

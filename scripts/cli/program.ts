@@ -5,6 +5,7 @@ import { LIMITS } from '../../actors/protocol/limits.js';
 import { addReplayCommands } from '../replay/replay-commands.js';
 import { addArchiveCommands } from '../replay/archive-commands.js';
 import { addUiCommand } from '../ui/flags.js';
+import { addCredentialCommands } from './credential-group.js';
 import { addImageCommands } from './image/group.js';
 import { addNodeFlags } from './node-flags.js';
 import { addSimCommand } from './sim.js';
@@ -265,6 +266,7 @@ Exit code: 0 on success; 1 if Rollbox or its machines failed; 2 for a wrong comm
   addArchiveCommands(program);
   addUiCommand(program);
   addImageCommands(program);
+  addCredentialCommands(program);
   addNodeCommands(program);
   addSimCommand(program);
   return program;

@@ -19,7 +19,8 @@ import { withNetwork } from '../../backends/network/index.js';
 import { VmBackend } from '../../backends/vm/index.js';
 import { openCatalog } from '../../journal/catalog/index.js';
 import { connectStore } from '../../journal/index.js';
-import { ensureServer, stopServer, superviseServer } from '../../journal/server/index.js';
+import { Gate } from '../../journal/server/gate.js';
+import { ensureServer, stopServer, superviseServer, usersOf } from '../../journal/server/index.js';
 import { Signers } from '../../sdk/gateway/signers.js';
 import { readNodeFile } from '../../sdk/home.js';
 import { systemClock, systemRandom } from '../../sdk/system-world.js';
@@ -97,6 +98,15 @@ class Daemon {
     if (config.swapMb) await addSwap({ home, sizeMb: config.swapMb });
     rememberConfig(home, config);
     if (config.url) await stopServer(paths.server);
+    else
+      new Gate({
+        journal,
+        bus,
+        clock: systemClock,
+        logger,
+        server: { url },
+        ...usersOf(paths.server),
+      }).open();
 
     const member = {
       store: layerStoreOf(home, config),

@@ -74,7 +74,7 @@ export class Access {
       throw new Refusal(429, 'Too many wrong credentials. Wait a minute.');
     if (this.token !== null && same(given, this.token)) return;
     this.#guesses.count++;
-    const wanted = this.token === null ? 'the key' : "the cluster's token, nor the key";
+    const wanted = this.token === null ? 'the key' : 'the token that this page was started with, nor the key';
     throw new Refusal(401, `That is not ${wanted} in the link that "rollbox ui" last printed.`);
   }
 }

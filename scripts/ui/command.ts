@@ -1,4 +1,5 @@
 // `rollbox ui`.
+import { parseToken } from '../../actors/protocol/credentials.js';
 import { failure } from '../../actors/protocol/errors.js';
 import { homeFolder, readNodeFile } from '../../sdk/home.js';
 import { print, say } from '../cli/print.js';
@@ -15,6 +16,7 @@ const PORT = 7411;
 function clusterToken(): string | null {
   const { ROLLBOX_URL, ROLLBOX_TOKEN } = process.env;
   const config = rememberedConfig(homeFolder());
+  if (ROLLBOX_TOKEN && parseToken(ROLLBOX_TOKEN)) return ROLLBOX_TOKEN;
   if (!ROLLBOX_URL) return config.token || readNodeFile(homeFolder())?.token || null;
   return ROLLBOX_TOKEN || (ROLLBOX_URL === config.url && config.token) || null;
 }
@@ -30,7 +32,7 @@ export function ui({ from, host, port = PORT, allowHost, json }: UiFlags): Promi
     else {
       say(`Serving ${source.origin} until Ctrl-C. This link signs you in, so treat it as a password:`);
       print(server.signInUrl);
-      if (token) say("Others can sign in with the cluster's token.");
+      if (token) say(`Others can sign in with ${parseToken(token) ? 'the same' : "the cluster's"} token.`);
     }
     if (!/^(127\.[\d.]+|::1|localhost)$/.test(host)) {
       say('This is plain HTTP: beyond a network that you trust, use an SSH tunnel or a TLS proxy.');

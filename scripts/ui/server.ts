@@ -5,6 +5,7 @@ import { createServer, type IncomingMessage, type ServerResponse } from 'node:ht
 import { isIPv6, type AddressInfo } from 'node:net';
 import { hostname } from 'node:os';
 import { pipeline } from 'node:stream/promises';
+import { parseToken } from '../../actors/protocol/credentials.js';
 import { RollboxError, failure, messageOf } from '../../actors/protocol/errors.js';
 import type { Source } from '../replay/source.js';
 import { Access, Refusal } from './access.js';
@@ -17,7 +18,7 @@ export interface UiOptions {
   readonly host: string;
   /** 0 takes a free one. */
   readonly port: number;
-  /** The cluster's. */
+  /** The one with which the source connects. */
   readonly token: string | null;
   readonly allowedHosts?: readonly string[];
 }
@@ -69,6 +70,7 @@ function statusOf(error: unknown): number {
   if (error instanceof Refusal) return error.status;
   if (!(error instanceof RollboxError)) return 500;
   if (error.code === 'not-found') return 404;
+  if (error.code === 'denied') return 403;
   return error.blame === 'platform' ? 503 : 400;
 }
 
@@ -88,6 +90,8 @@ export async function serveUi(
   async function read(path: string, query: URLSearchParams, response: ServerResponse): Promise<void> {
     const route = routes.get(path);
     if (!route) throw new Refusal(404, 'There is no such route.');
+    // Some routes answer from memory, and would go on after a revocation.
+    if (parseToken(token)) await source.client?.credentials.self();
     const reply = await route(query);
     if (!(reply instanceof Download)) return sendJson(response, 200, reply);
     await pipeline(reply.pieces, response.writeHead(200, reply.headers));

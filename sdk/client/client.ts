@@ -26,6 +26,7 @@ import { onlySignal, takeSignal, withOptions } from './arguments.js';
 import { branch, type Branch, type BranchOptions } from './branch.js';
 import { Channel } from './channel.js';
 import { Calls, type BatchOptions, type BatchResult, type CallOptions, type CallResult } from './calls.js';
+import { Credentials } from './credentials.js';
 import type { Transfers } from './files.js';
 import { readHistory, readTrajectory } from './history.js';
 import type { ImageBuilder } from './image-builder.js';
@@ -82,6 +83,7 @@ function checkSelector(
 
 export class Client {
   readonly images: Images;
+  readonly credentials: Credentials;
   readonly projects: Projects;
   readonly #link: Link;
   readonly #archive: ArchiveCalls;
@@ -100,6 +102,7 @@ export class Client {
     this.#calls = new Calls(this.#link, setup.languages ?? {});
     this.images = new Images(this.#link, this, setup.imageBuilder ?? null);
     this.projects = new Projects(this.#link);
+    this.credentials = new Credentials(this.#link);
     this.#transfers = setup.transfers ?? null;
     this.#release = setup.close;
   }

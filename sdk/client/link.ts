@@ -63,7 +63,7 @@ function closedError(): RollboxError {
   return errorFrom({ code: 'closed', blame: 'caller', retryable: false, message });
 }
 
-function parseReply<Value>(data: Uint8Array): Reply<Value> {
+export function parseReply<Value>(data: Uint8Array): Reply<Value> {
   try {
     const { value, error } = decode(data) as { value?: Value; error?: ErrorData };
     if (typeof error?.code === 'string') return { error };

@@ -24,7 +24,6 @@ interface Progress {
   result: { exitCode: number | null; stdout: Bytes };
 }
 
-const PROJECT = 'default';
 const TRIES_MAX = 600;
 
 const [name = 'plain-example', command = 'echo hello'] = process.argv.slice(2);
@@ -32,19 +31,21 @@ const { ROLLBOX_URL, ROLLBOX_TOKEN } = process.env;
 if (!ROLLBOX_URL) throw new Error('Set ROLLBOX_URL and ROLLBOX_TOKEN: eval "$(rollbox env)"');
 
 const packr = new Packr({ useRecords: false });
-// Nodes reply only under the project's inbox prefix.
-const nats = await connect({
-  servers: ROLLBOX_URL,
-  token: ROLLBOX_TOKEN,
-  inboxPrefix: `rollbox-inbox.v1.${PROJECT}`,
-});
+// A project's token holds a NATS user and its password, and that user has subjects of its own. Any other is the cluster's.
+const [, project, user, pass] = ROLLBOX_TOKEN?.startsWith('rbx1.') ? ROLLBOX_TOKEN.split('.') : [];
+const requests = user ? `rollbox-as.v1.${user}.${project}` : 'rollbox.v1.default';
+// Nodes reply only under this inbox prefix.
+const login = user
+  ? { user, pass, inboxPrefix: `rollbox-as-inbox.v1.${user}` }
+  : { token: ROLLBOX_TOKEN, inboxPrefix: 'rollbox-inbox.v1.default' };
+const nats = await connect({ servers: ROLLBOX_URL, ...login });
 let node = 'any';
 
 /** Every request may be sent again unchanged, so that is the answer to silence and to any retryable error. */
 async function ask<Value>(operation: string, body: object): Promise<Value> {
   for (let tries = 0; tries < TRIES_MAX; tries++) {
     const reply = await nats
-      .request(`rollbox.v1.${PROJECT}.${node}.${operation}`, packr.pack(body), { timeout: 10_000 })
+      .request(`${requests}.${node}.${operation}`, packr.pack(body), { timeout: 10_000 })
       .then((message) => packr.unpack(message.data) as { value?: Value; error?: Failure })
       .catch(() => null);
     if (reply?.value) return reply.value;

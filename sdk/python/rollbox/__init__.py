@@ -5,6 +5,7 @@ from ._branch import Branch
 from ._branch_origin import HistorySource
 from ._client import Client
 from ._connect import connect
+from ._credentials import Credentials
 from ._files import Files
 from ._forward import Forward
 from ._images import Images
@@ -15,6 +16,7 @@ from ._projects import Projects, project_id_of
 from ._sandbox import Sandbox
 from ._screen import Keyboard, Mouse, Serial
 from .calls import BatchResult, CallInput, CallResult, Language
+from .credentials import CredentialInfo, IssuedCredential
 from .errors import CallerError, PlatformError, RollboxError, WorkloadError
 from .images import (
     BuildProgress,
@@ -60,6 +62,8 @@ __all__ = [
     "CollectionReport",
     "CommandResult",
     "Connection",
+    "CredentialInfo",
+    "Credentials",
     "Deadline",
     "FileChange",
     "FileEntry",
@@ -74,6 +78,7 @@ __all__ = [
     "Images",
     "IndexProgress",
     "InputResult",
+    "IssuedCredential",
     "JobSummary",
     "Keyboard",
     "Language",

@@ -11,6 +11,7 @@ from ._branch_origin import HistorySource
 from ._call_methods import CallMethods
 from ._calls import Calls
 from ._channel import Channel
+from ._credentials import Credentials
 from ._history import read_history, read_trajectory
 from ._images import Images
 from ._link import Link, Route, now_ms, random_id
@@ -58,6 +59,10 @@ class Client(CallMethods):
     @property
     def images(self) -> Images:
         return Images(self._link, self)
+
+    @property
+    def credentials(self) -> Credentials:
+        return Credentials(self._link)
 
     @property
     def projects(self) -> Projects:

@@ -1,4 +1,4 @@
-"""One NATS connection on one event loop. Once made, it is made again for ever.
+"""One NATS connection on one event loop. Once made, it is made again for ever, unless its credential is revoked.
 
 The NATS client's own reconnection is off: it would hold requests back and send them late, and it gives up for
 good when a server that is starting refuses a good credential.
@@ -40,7 +40,9 @@ class Connection:
     def __init__(self, settings: Settings, project: str, name: str) -> None:
         self._loop = asyncio.get_running_loop()
         self._name = name
-        self._inbox = f"rollbox-inbox.v1.{project}.{secrets.token_hex(12)}"
+        self._login = settings.login
+        prefix = settings.login.inbox_prefix if settings.login else f"rollbox-inbox.v1.{project}"
+        self._inbox = f"{prefix}.{secrets.token_hex(12)}"
         self._numbers = itertools.count()
         #: By reply subject.
         self._in_flight: dict[str, tuple[str, asyncio.Future[Answer], asyncio.TimerHandle]] = {}
@@ -60,6 +62,8 @@ class Connection:
         if self._refusal:
             answer.set_result(self._refusal)
             return answer
+        if self._login:
+            subject = self._login.subject(subject)
         reply = f"{self._inbox}.{next(self._numbers)}"
         timer = self._loop.call_later(timeout_ms / 1000, self._settle, reply, NoReply("timeout", "timed out"))
         self._in_flight[reply] = subject, answer, timer
@@ -145,10 +149,12 @@ class Connection:
         if any(
             word in problem.lower() for problem in problems for word in ("authorization", "authentication")
         ):
-            message = (
-                f'{settings.url} refused the credential. "rollbox env" on the node prints the right one.'
+            advice = (
+                "It was revoked, has expired, or is another cluster's."
+                if settings.login
+                else '"rollbox env" on the node prints the right one.'
             )
-            raise failure("denied", message)
+            raise failure("denied", f"{settings.url} refused the credential. {advice}")
         raise failure(
             "unavailable",
             f'Cannot connect to {settings.url} ({problems[0]}). Start a node with "rollbox up", or check the address.',
@@ -185,7 +191,12 @@ class Connection:
         await self._serve(nats)
         while not self._closing:
             await asyncio.sleep(jitter.uniform(0.2, 0.4))
-            with contextlib.suppress(RollboxError):
+            try:
                 nats = await self._dial(settings)
+            except RollboxError as error:
+                if settings.login and error.code == "denied":
+                    # The next request dials once more, and is denied if this was no passing refusal.
+                    return
+            else:
                 self._refusal = None
                 await self._serve(nats)

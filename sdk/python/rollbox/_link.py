@@ -87,7 +87,7 @@ def _end_wait(future: asyncio.Future[Answer]) -> None:
         future.set_result(NoReply("disconnected"))
 
 
-def _parse_reply(data: bytes) -> Wire | RollboxError:
+def parse_reply(data: bytes) -> Wire | RollboxError:
     # What is neither a value nor an error is reported below.
     with contextlib.suppress(Exception):
         reply = decode(data)
@@ -181,7 +181,7 @@ class Link:
             answer = await self._unless_closed(in_flight)
 
             if not isinstance(answer, NoReply):
-                error = _parse_reply(answer)
+                error = parse_reply(answer)
                 if isinstance(error, dict):
                     return error
             elif answer.reason == "resend":

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ._token import Login, parse_token
 from .errors import failure
 
 
@@ -27,6 +28,8 @@ class Settings:
     #: Options of the NATS client.
     credential: dict[str, Any] = field(repr=False)
     tls: ssl.SSLContext | None = None
+    #: If the credential is a project's.
+    login: Login | None = None
 
 
 def _local_node() -> tuple[str, str | None]:
@@ -57,7 +60,12 @@ def locate(url: str | None) -> tuple[str, str | None]:
     named = os.environ.get("ROLLBOX_URL")
     if url and url != named:
         return url, None
-    return (named, os.environ.get("ROLLBOX_TOKEN")) if named else _local_node()
+    token = os.environ.get("ROLLBOX_TOKEN")
+    if named:
+        return named, token
+    local_url, local_token = _local_node()
+    # Whoever sets a project's token does not mean to act as the operator.
+    return local_url, token if parse_token(token) else local_token
 
 
 def settings_for(
@@ -89,7 +97,10 @@ def settings_for(
         if not os.access(creds_file, os.R_OK):
             raise failure("invalid", f"Cannot read creds_file {os.fspath(creds_file)}.")
         credential = {"user_credentials": os.path.abspath(creds_file)}
+    login = parse_token(credential.get("token"))
+    if login:
+        credential = {"user": login.id, "password": login.secret}
     if isinstance(tls, ssl.SSLContext):
-        return Settings(url, credential, tls)
+        return Settings(url, credential, tls, login)
     demanded = tls or url.lower().startswith("tls:")
-    return Settings(url, credential, ssl.create_default_context() if demanded else None)
+    return Settings(url, credential, ssl.create_default_context() if demanded else None, login)

@@ -13,7 +13,7 @@ class SandboxOptions(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    project: str = "default"
+    project: str | None = None
     image: str = "base"
     backend: Backend | None = None
     layers: list[str] | None = None

@@ -108,7 +108,7 @@ class RollboxSandbox(SandboxEnvironment):
             await (client.stop(id) if id else client.stop(labels={"harness": "inspect"}))
 
     async def connection(self, *, user: str | None = None) -> SandboxConnection:
-        if self.config.project != "default":
+        if self.config.project not in (None, "default"):
             raise NotImplementedError('"rollbox shell" reaches only the default project.')
         command = shlex.join(["rollbox", "shell", self.sandbox.name])
         return SandboxConnection(type="rollbox", command=command, container=self.sandbox.name)

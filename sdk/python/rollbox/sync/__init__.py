@@ -3,7 +3,18 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 
-from .. import _branch, _client, _connect, _files, _images, _process, _projects, _sandbox, _screen
+from .. import (
+    _branch,
+    _client,
+    _connect,
+    _credentials,
+    _files,
+    _images,
+    _process,
+    _projects,
+    _sandbox,
+    _screen,
+)
 from .._branch_origin import HistorySource
 from ..types import IfExists, Labels, SandboxStatus, StepDifference
 from ._bridge import Blocking, blocking, blocking_as, connecting, iterating, run
@@ -13,6 +24,7 @@ __all__ = [
     "Branch",
     "Client",
     "Connection",
+    "Credentials",
     "Files",
     "Forward",
     "Images",
@@ -101,6 +113,14 @@ class Projects(Blocking[_projects.Projects]):
     list = blocking(_projects.Projects.list)
     update = blocking(_projects.Projects.update)
     delete = blocking(_projects.Projects.delete)
+
+
+class Credentials(Blocking[_credentials.Credentials]):
+    issue = blocking(_credentials.Credentials.issue)
+    list = blocking(_credentials.Credentials.list)
+    revoke = blocking(_credentials.Credentials.revoke)
+    revoke_all = blocking(_credentials.Credentials.revoke_all)
+    self = blocking(_credentials.Credentials.self)
 
 
 def _sandboxes(children: list[_sandbox.Sandbox]) -> "list[Sandbox]":
@@ -221,6 +241,10 @@ class Client(Blocking[_client.Client]):
     @property
     def images(self) -> Images:
         return Images(self._inner.images)
+
+    @property
+    def credentials(self) -> Credentials:
+        return Credentials(self._inner.credentials)
 
     @property
     def projects(self) -> Projects:
