@@ -2,6 +2,7 @@
 import { createHash, randomBytes, timingSafeEqual } from 'node:crypto';
 import type { IncomingMessage } from 'node:http';
 import { isIP } from 'node:net';
+import { parseToken } from '../../actors/protocol/credentials.js';
 
 const GUESSES_MAX = 60;
 const GUESS_WINDOW_MS = 60_000;
@@ -74,7 +75,10 @@ export class Access {
       throw new Refusal(429, 'Too many wrong credentials. Wait a minute.');
     if (this.token !== null && same(given, this.token)) return;
     this.#guesses.count++;
-    const wanted = this.token === null ? 'the key' : 'the token that this page was started with, nor the key';
+    const whose = parseToken(this.token)
+      ? 'the token that this page was started with'
+      : "the cluster's token";
+    const wanted = this.token === null ? 'the key' : `${whose}, nor the key`;
     throw new Refusal(401, `That is not ${wanted} in the link that "rollbox ui" last printed.`);
   }
 }
