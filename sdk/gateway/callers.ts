@@ -1,11 +1,13 @@
 // One client for each credential in use. NATS alone decides what a credential may do, and for how long.
 import { setTimeout as sleep } from 'node:timers/promises';
+import pLimit from 'p-limit';
 import { failure, hasCode } from '../../actors/protocol/errors.js';
 import type { Client } from '../client/client.js';
 import { GATEWAY_LIMITS } from './limits.js';
 
 const CHECK_EVERY_MS = 2000;
 const IDLE_MS = 60_000;
+const DIALS_AT_ONCE = 16;
 
 /** Connects with `token`, or throws `denied`. */
 export type Dial = (token: string) => Promise<Client>;
@@ -25,10 +27,10 @@ interface Caller {
 export class Callers {
   readonly #dial: Dial;
   readonly #byToken = new Map<string, Caller>();
-  #dialling = 0;
 
   constructor(dial: Dial) {
-    this.#dial = dial;
+    const inTurn = pLimit(DIALS_AT_ONCE);
+    this.#dial = (token) => inTurn(dial, token);
   }
 
   lease(token: string, revoked: (error: Error) => void): Lease {
@@ -49,11 +51,10 @@ export class Callers {
       const idle = [...this.#byToken].find(([, caller]) => caller.holders.size === 0);
       if (idle) this.#drop(...idle);
     }
-    if (this.#byToken.size >= GATEWAY_LIMITS.credentials || this.#dialling >= GATEWAY_LIMITS.dials) {
+    if (this.#byToken.size >= GATEWAY_LIMITS.credentials) {
       throw failure('overloaded', 'Too many different credentials are in use on this node. Try again.');
     }
-    this.#dialling++;
-    const client = this.#dial(token).finally(() => this.#dialling--);
+    const client = this.#dial(token);
     const caller: Caller = { client, holders: new Set(), usedAtMs: performance.now() };
     this.#byToken.set(token, caller);
     client.then(
@@ -78,15 +79,25 @@ export class Callers {
     }
   }
 
-  /** A client that NATS has thrown out looks like one in an outage. A fresh connection tells them apart. */
   async #refusal(token: string, client: Client): Promise<Error | null> {
-    return client
-      .status({ signal: AbortSignal.timeout(CHECK_EVERY_MS) })
-      .catch(async () => (await this.#dial(token)).close())
-      .then(
-        () => null,
-        (error: unknown) => (hasCode(error, 'denied') ? error : null),
-      );
+    try {
+      await client.status({ signal: AbortSignal.timeout(CHECK_EVERY_MS) });
+      return null;
+    } catch (error) {
+      if (hasCode(error, 'denied')) return error;
+    }
+    // A client that NATS has thrown out may look like one in an outage, and a fresh connection tells them apart.
+    // Two, since a server that is starting may refuse a good credential for a moment.
+    if (!(await this.#refusalOfDial(token))) return null;
+    await sleep(CHECK_EVERY_MS, null, { ref: false });
+    return this.#refusalOfDial(token);
+  }
+
+  #refusalOfDial(token: string): Promise<Error | null> {
+    return this.#dial(token).then(
+      (client) => client.close().then(() => null),
+      (error: unknown) => (hasCode(error, 'denied') ? error : null),
+    );
   }
 
   #drop(token: string, caller: Caller): void {

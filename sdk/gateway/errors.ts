@@ -1,5 +1,5 @@
 // How failures become HTTP answers. Each API has its own form.
-import { hasCode, messageOf, RollboxError } from '../../actors/protocol/errors.js';
+import { messageOf, RollboxError } from '../../actors/protocol/errors.js';
 
 /** A refusal that has its own HTTP status. */
 export class HttpError extends Error {
@@ -62,6 +62,9 @@ export const numberedForm: ErrorForm = (error) => {
   return {
     status,
     body,
-    headers: hasCode(error, 'overloaded') ? { ...headers, 'retry-after': '1' } : headers,
+    headers:
+      status === 429 && error instanceof RollboxError && error.retryable
+        ? { ...headers, 'retry-after': '1' }
+        : headers,
   };
 };

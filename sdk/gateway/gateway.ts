@@ -53,6 +53,18 @@ function refuse(response: ServerResponse, { status, body, headers }: ErrorAnswer
   setTimeout(() => request.complete || request.socket.destroy(), PARTING_MS).unref();
 }
 
+/** A pipelined response that still waits for its turn hears nothing when the connection closes. */
+function closing({ socket }: IncomingMessage, outlet: ServerResponse | Duplex): Promise<void> {
+  return new Promise((resolve) => {
+    const close = (): void => {
+      socket.off('close', close);
+      resolve();
+    };
+    outlet.once('close', close);
+    socket.once('close', close);
+  });
+}
+
 export class Gateway {
   readonly #callers: Callers;
   readonly #sealer: Sealer;
@@ -68,7 +80,6 @@ export class Gateway {
     this.#settings = settings;
   }
 
-  /** Never rejects. */
   request(request: IncomingMessage, response: ServerResponse): Promise<void> {
     return this.#visit(request, response, refuse.bind(null, response), (service, visit) => {
       const { handler, params } = route(service.routes, request.method ?? '', visit.url.pathname);
@@ -76,7 +87,6 @@ export class Gateway {
     });
   }
 
-  /** Never rejects. */
   upgrade(request: IncomingMessage, socket: Duplex, head: Buffer): Promise<void> {
     return this.#visit(request, socket, refuseUpgrade.bind(null, socket), (service, visit) => {
       if (!service.upgrade) throw new HttpError(400, 'This route speaks HTTP/1.1 only, with no upgrade.');
@@ -105,7 +115,7 @@ export class Gateway {
     if (request.socket.destroyed) return;
     const logger = this.#logger;
     const ending = new AbortController();
-    const closed = new Promise<void>((resolve) => outlet.once('close', resolve));
+    const closed = closing(request, outlet);
     void closed.then(() => ending.abort(new HttpError(499, 'The caller has hung up.')));
     const leases: Lease[] = [];
     const lasting: Promise<unknown>[] = [closed];
@@ -142,8 +152,11 @@ export class Gateway {
       const foreseen = error instanceof HttpError || error instanceof RollboxError || ending.signal.aborted;
       if (!foreseen) logger.error({ err: error, method: request.method }, 'the gateway failed');
       answer(form(error));
+    } finally {
+      void (async (): Promise<void> => {
+        for (const work of lasting) await work;
+        for (const lease of leases) lease.release();
+      })();
     }
-    for (const work of lasting) await work;
-    for (const lease of leases) lease.release();
   }
 }

@@ -6,6 +6,4 @@ export const GATEWAY_LIMITS = {
   bodyStallMs: 30_000,
   /** Different credentials in use at once. Each has a connection to NATS. */
   credentials: 1024,
-  /** Credentials being tried against NATS at once. */
-  dials: 64,
 } as const;

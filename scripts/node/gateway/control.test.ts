@@ -1,12 +1,19 @@
 // E2B's own JavaScript client against a real node. Our SDK looks on, to see what really happened.
+import { once } from 'node:events';
 import { readFileSync, symlinkSync } from 'node:fs';
+import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { AuthenticationError, Sandbox, SandboxNotFoundError } from 'e2b';
 import t from 'tap';
 import { startGateway } from '../../testing/test-gateway.js';
 import { CHECKOUT, until } from '../../testing/test-node.js';
 
-const { node, http, variables } = await startGateway(t);
+const service = createServer((_, response) => response.end('served')).listen(0, '127.0.0.1');
+await once(service.unref(), 'listening');
+const servicePort = service.address().port;
+const { node, http, variables } = await startGateway(t, {
+  args: ['--service', `model=127.0.0.1:${servicePort}`],
+});
 const client = await node.connect();
 const HOUR_MS = 3_600_000;
 
@@ -100,14 +107,12 @@ await t.test('a time-out pauses, and only auto-resume lets traffic wake', async 
       Sandbox.create({ timeoutMs: 1000, lifecycle: { onTimeout: 'pause', autoResume } }),
     ),
   );
-  for (const box of boxes) {
-    await until('it has paused', async () => (await statusOf(box)) === 'paused');
-    await box.setTimeout(HOUR_MS);
-  }
+  for (const box of boxes) await until('it has paused', async () => (await statusOf(box)) === 'paused');
   t.same((await boxes[0].getInfo()).lifecycle, { onTimeout: 'pause', autoResume: true });
   t.equal((await boxes[0].commands.run('echo awake')).stdout, 'awake\n');
   await t.rejects(boxes[1].commands.run('true'), /paused/);
-  t.same(await Promise.all(boxes.map(statusOf)), ['running', 'paused']);
+  t.equal(await statusOf(boxes[1]), 'paused');
+  t.equal((await client.info(boxes[0].sandboxId)).deadline.inMs, 300_000);
 });
 
 await t.test('snapshots and forks', async (t) => {
@@ -168,7 +173,11 @@ await t.test('the network is only what is named', async (t) => {
   await box.updateNetwork({ allowOut: ['192.0.2.0/24', '*.example.test'], denyOut: ['0.0.0.0/0'] });
   t.same((await client.info(box.sandboxId)).network.allow, ['192.0.2.0/24', '*.example.test']);
   t.same((await box.getInfo()).network.allowOut, ['192.0.2.0/24', '*.example.test']);
+  const fetching = `exec 3<> /dev/tcp/model.rollbox.internal/${servicePort} && printf 'GET / HTTP/1.0\\r\\n\\r\\n' >&3 && cat <&3`;
+  await box.updateNetwork({ allowOut: ['model'] });
+  t.match((await box.commands.run(fetching)).stdout, /served$/);
   await box.updateNetwork({});
+  await t.rejects(box.commands.run(fetching), { exitCode: 1 });
   t.same((await client.info(box.sandboxId)).network.allow, []);
   await t.rejects(box.updateNetwork({ allowOut: ['https://example.test'] }), /400.*is a URL/);
 });

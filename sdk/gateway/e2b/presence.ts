@@ -5,6 +5,9 @@ import type { Sandbox } from '../../client/sandbox.js';
 import { describe, HttpError } from '../errors.js';
 import { LABELS } from './labels.js';
 
+/** Or a short time-out would pause it again in the middle of the very request that woke it. */
+const RESUMED_MS_MIN = 300_000;
+
 /** E2B's clients look for the words "was not found". */
 export function whyGone({ name, error }: SandboxInfo): ReturnType<typeof describe> {
   const lead = `The sandbox ${name} was not found`;
@@ -18,5 +21,6 @@ export function whyGone({ name, error }: SandboxInfo): ReturnType<typeof describ
 export async function resumeForTraffic(box: Sandbox, info: SandboxInfo, signal: AbortSignal): Promise<void> {
   if (info.status !== 'paused') return;
   if (!(LABELS.autoResume in info.labels)) throw new HttpError(502, whyGone(info).message);
+  if (info.deadline && info.deadline.inMs < RESUMED_MS_MIN) await box.setDeadline(RESUMED_MS_MIN, { signal });
   await box.wake({ signal });
 }

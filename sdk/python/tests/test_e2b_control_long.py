@@ -73,7 +73,6 @@ async def test_time_outs(kind, sync_client):
     box = await done(kind.create(timeout=1, lifecycle={"on_timeout": "pause", "auto_resume": True}))
     until("one has expired", lambda: sync_client.info(doomed.sandbox_id).status == "expired")
     until("one has paused", lambda: sync_client.info(box.sandbox_id).status == "paused")
-    await done(box.set_timeout(HOUR_S))
     assert (await done(box.commands.run("echo awake"))).stdout == "awake\n"
 
 
