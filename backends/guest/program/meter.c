@@ -169,7 +169,8 @@ static void note_stall(Meter *meter, const Sample *sample) {
   Clock *clock = &meter->clock;
   Micros elapsed = MAX(sample->time - clock->since, 1);
   clock->stall = MIN(sample->stall.told - clock->stall_before + sample->stall.expected, elapsed);
-  clock->stall_cpu = clock->stall * MAX(1, (double)meter->cpu / elapsed);
+  // A machine waits for a core only while it has something to run.
+  clock->stall_cpu = meter->cpu * MIN(1, (double)clock->stall / MAX(clock->runnable, 1));
 }
 
 static void note_demand(Step *step, const Sample *sample, Micros span, Micros used) {
@@ -190,10 +191,10 @@ static void advance_clock(Step *step, const Sample *sample) {
   Clock *clock = &step->meter.clock;
   Micros span = sample->time - clock->sampled, used = sample->group_cpu - clock->group_cpu;
   bool has_work = sample->threads.runnable + sample->threads.blocked > 0;
-  note_stall(&step->meter, sample);
   if (sample->paging == PAGING_NOW && has_work) note_paging(clock, sample, span, used);
   else if (sample->paging == PAGING_LATELY) clock->blocked += span;
   else note_demand(step, sample, span, used);
+  note_stall(&step->meter, sample);
   clock->sampled = sample->time;
   clock->user_cpu = sample->user_cpu;
   clock->group_cpu = sample->group_cpu;
