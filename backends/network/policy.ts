@@ -131,14 +131,17 @@ export function policyOf(rules: NetworkRules, around: Surroundings): Policy {
   const single = ({ range }: Place): boolean => isSingle(range);
   const hasInternet = asked.some(({ kind }) => kind === 'internet');
   const wide = (places: Place[]): Place[] => places.filter((place) => !single(place));
-  const isGuardOpen = (place: Place): boolean =>
-    single(place) && !closed.some(({ range }) => covers(range, place.range));
+  const isClosed = (place: Place): boolean => closed.some(({ range }) => covers(range, place.range));
   return {
     verdicts: [
       ...NEVER.map(refuse),
-      ...[...vouched.filter(single), ...named.filter(isGuardOpen)].map(allow),
+      ...[...vouched.filter(single), ...named.filter((place) => single(place) && !isClosed(place))].map(
+        allow,
+      ),
       ...guarded,
-      ...wide(vouched).filter(opensPrivate).map(allow),
+      ...wide(vouched)
+        .filter((place) => opensPrivate(place) || isClosed(place))
+        .map(allow),
       ...closed,
       ...wide(named).filter(opensPrivate).map(allow),
       ...PRIVATE.map(refuse),

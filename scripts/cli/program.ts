@@ -9,7 +9,7 @@ import { addCredentialCommands } from './credential-group.js';
 import { addImageCommands } from './image/group.js';
 import { addNodeFlags } from './node-flags.js';
 import { addSimCommand } from './sim.js';
-import { duration, each, memory, notNegative, pairs, positive, whole } from './values.js';
+import { allowed, duration, each, memory, notNegative, pairs, positive, whole } from './values.js';
 
 const JSON_HELP = 'print JSON';
 const RELAY_HELP = `
@@ -43,6 +43,11 @@ function addSandboxFlags(command: Command): Command {
     .option('--cpus <count>', 'its share of cores (default: 1)', positive)
     .option('--memory <size>', 'its memory (default: 1GiB)', memory)
     .option('--disk <size>', 'a hard limit on what it writes (default: none)', memory)
+    .option(
+      '--network <hosts>',
+      'what it may reach, as in pypi,example.com:443 or internet (default: nothing)',
+      allowed,
+    )
     .addOption(
       new Option('--priority <class>', 'its CPU class (default: the first)').choices([
         'latency-sensitive',

@@ -18,6 +18,7 @@ export interface TargetFlags {
   readonly cpus?: number;
   readonly memory?: number;
   readonly disk?: number;
+  readonly network?: OpenOptions['network'];
   readonly priority?: Priority;
   readonly label?: Labels;
 }
@@ -34,7 +35,7 @@ async function attachOrCreate(client: Client, name: string, flags: TargetFlags):
     if (!hasCode(error, 'already-exists')) throw error;
     if (Object.values(options).some((value) => value !== undefined)) {
       say(
-        `${JSON.stringify(name)} exists, and keeps its own backend, image, limits, priority and labels. --fresh replaces it.`,
+        `${JSON.stringify(name)} exists, and keeps its own backend, image, limits, network, priority and labels. --fresh replaces it.`,
       );
     }
   }
@@ -42,8 +43,18 @@ async function attachOrCreate(client: Client, name: string, flags: TargetFlags):
 }
 
 function creationOptions(flags: TargetFlags): OpenOptions {
-  const { backend, image, layer, cpus, memory, disk, priority, label } = flags;
-  return { backend, image, layers: layer, cpus, memoryMb: memory, diskMb: disk, priority, labels: label };
+  const { backend, image, layer, cpus, memory, disk, network, priority, label } = flags;
+  return {
+    backend,
+    image,
+    layers: layer,
+    cpus,
+    memoryMb: memory,
+    diskMb: disk,
+    network,
+    priority,
+    labels: label,
+  };
 }
 
 /** Runs a command in the named sandbox, or in one that lasts as long, and makes its exit code ours. */

@@ -60,6 +60,11 @@ export function each(text: string, earlier: string[] = []): string[] {
 }
 
 /** For a flag that may be repeated. The value may hold "=" too. */
+/** The entries of a network's `allow`, which the SDK checks. */
+export function allowed(text: string, earlier?: { allow: string[] }): { allow: string[] } {
+  return { allow: [...(earlier?.allow ?? []), ...text.split(',').map((entry) => entry.trim())] };
+}
+
 export function pairs(text: string, earlier: Record<string, string> = {}): Record<string, string> {
   const split = text.indexOf('=');
   if (split < 1) throw new InvalidArgumentError('Give KEY=VALUE, as in job=run7.');

@@ -8,6 +8,8 @@ export interface NoteRow {
   readonly type: 'note';
   /** Its event's type, 'outage' or 'call'. */
   readonly kind: string;
+  /** Of a 'refused' row: how many attempts it stands for. */
+  readonly count?: number;
   /** A call's, by which the timeline's `calls` has its record. */
   readonly key?: string;
   readonly atMs: number;
@@ -103,7 +105,9 @@ export function noteOf(event: TimedEvent, sandbox: SandboxInfo): NoteRow | null 
   const words = wordsFor(event, sandbox);
   if (!words) return null;
   const [label, text, tone] = words;
-  return { type: 'note', kind: event.type, atMs: event.atMs, label, text, tone };
+  const row = { type: 'note', kind: event.type, atMs: event.atMs, label, text, tone } as const;
+  if (event.type !== 'refused') return row;
+  return { ...row, count: event.attempts.reduce((sum, { count }) => sum + count, 0) };
 }
 
 export function outageNote(sandbox: SandboxInfo, [fromMs, toMs]: readonly [number, number]): NoteRow {

@@ -108,6 +108,12 @@ export function callFindings({ calls }: Timeline): Finding[] {
   return [{ step: null, text: `The call ${JSON.stringify(shown.key)} graded it: ${text}.${tally}`, tone }];
 }
 
+function refusals({ rows }: Timeline): Finding[] {
+  const count = rows.reduce((sum, row) => sum + (row.type === 'note' ? (row.count ?? 0) : 0), 0);
+  const text = `Its network rules refused ${count} ${count === 1 ? 'attempt' : 'attempts'}.`;
+  return count > 0 ? [{ step: null, text, tone: 'warning' }] : [];
+}
+
 function disturbances({ rows }: Timeline): Finding[] {
   const kinds = new Set(rows.flatMap((row) => (row.type === 'note' ? [row.kind] : [])));
   const met = Object.entries(DISTURBANCES).flatMap(([kind, words]) => (kinds.has(kind) ? [words] : []));
@@ -126,6 +132,7 @@ export function verdictOf(timeline: Timeline): Verdict {
     ...faults(timeline, 'workload', 'bad'),
     ...callFindings(timeline),
     ...commandFindings(steps),
+    ...refusals(timeline),
     ...disturbances(timeline),
   ];
   const verdict = (cause: Blame | null, tone: Tone, headline: string): Verdict => ({

@@ -121,8 +121,13 @@ class Stage {
     );
   }
 
-  #run({ rest, heredocs }: Instruction): Run {
-    const run = { kind: 'run', args: Object.fromEntries(this.args), user: this.settings.user } as const;
+  #run({ flags, rest, heredocs }: Instruction): Run {
+    const run = {
+      kind: 'run',
+      args: Object.fromEntries(this.args),
+      user: this.settings.user,
+      ...(flags.get('network') === 'none' && { offline: true as const }),
+    } as const;
     const words = jsonWords(rest);
     if (words?.length === 0) throw new Refusal('RUN needs a command.');
     if (words) return { ...run, command: words };

@@ -26,8 +26,7 @@ export function commandFailure(step: Step, result: CommandResult): RollboxError 
   if (output !== '') lines.push(output.replace(/^/gm, '  | '));
   if (step.work?.kind === 'run' && OFFLINE.test(stdout)) {
     lines.push(
-      'Sandboxes have no network. COPY what the step needs from the context, or build the image elsewhere and ' +
-        'use "rollbox image import".',
+      'A build has no network but what it is given. Allow the hosts with --network, or COPY what the step needs.',
     );
   }
   const details = { place: step.place, outcome, exitCode, signal, output };

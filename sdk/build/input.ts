@@ -20,7 +20,7 @@ import type { BuildProgress } from '../client/image-builder.js';
 
 const USUAL_NAMES = ['Dockerfile', 'Containerfile', 'dockerfile'];
 
-const buildOptions = sandboxOptions.pick({ cpus: true, memoryMb: true, diskMb: true }).extend({
+const buildOptions = sandboxOptions.pick({ cpus: true, memoryMb: true, diskMb: true, network: true }).extend({
   name: imageName
     .refine((name) => !name.startsWith(CACHE_PREFIX), `must not begin with "${CACHE_PREFIX}"`)
     .nullish(),

@@ -17,6 +17,8 @@ export interface Run {
   readonly user: string;
   /** A script with a "#!" line, to be written to the path that `command` names. */
   readonly script?: string;
+  /** It gets no network, whatever the build has. */
+  readonly offline?: true;
 }
 
 export type Source = { readonly pattern: string } | { readonly name: string; readonly text: string };

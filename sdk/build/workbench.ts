@@ -63,11 +63,11 @@ export class Workbench {
 
   /** It takes no signal: a creation that was abandoned could arrive after its removal. */
   #create(image: string): Promise<Sandbox> {
-    const { cpus, memoryMb, diskMb, secrets, name } = this.options;
+    const { cpus, memoryMb, diskMb, network, secrets, name } = this.options;
     this.signal?.throwIfAborted();
     this.#name = `rollbox-build/${randomUUID()}`;
     return this.client.sandbox({
-      ...{ name: this.#name, image, cpus, memoryMb, diskMb, secrets },
+      ...{ name: this.#name, image, cpus, memoryMb, diskMb, network, secrets },
       labels: { 'rollbox-build': name ?? '' },
       idleTimeoutMs: IDLE_TIMEOUT_MS,
     });
@@ -98,8 +98,13 @@ export class Workbench {
     }
   }
 
-  async #run(box: Sandbox, { settings }: Step, { command, args, user, script }: Run): Promise<CommandResult> {
-    const { secrets, onProgress } = this.options;
+  async #run(
+    box: Sandbox,
+    { settings }: Step,
+    { command, args, user, script, offline }: Run,
+  ): Promise<CommandResult> {
+    const { network, secrets, onProgress } = this.options;
+    if (network) await box.setNetwork(offline ? { allow: [] } : network, { signal: this.signal });
     if (script !== undefined)
       await box.files.write(command[0] ?? '', script, { mode: 0o755, signal: this.signal });
     const env = Object.entries({ ...args, ...settings.env }).filter(

@@ -1,4 +1,5 @@
 // What callers of `client.images.build` pass in and get back. docs/builds.md is the reference.
+import type { NetworkRules } from '../../actors/protocol/network.js';
 import type { ImageInfo, RegistryCredentials } from '../../actors/protocol/images.js';
 import type { Client } from './client.js';
 import type { Command, Secrets, WaitOptions } from './types.js';
@@ -55,6 +56,8 @@ export interface BuildOptions extends WaitOptions {
   readonly cpus?: number | null;
   readonly memoryMb?: number | null;
   readonly diskMb?: number | null;
+  /** What its steps may reach. Default: nothing. It is no part of the cache's keys. */
+  readonly network?: NetworkRules | null;
   /** For each step. Default: 1 hour. */
   readonly timeoutMs?: number | null;
   /** A returned promise is awaited. */

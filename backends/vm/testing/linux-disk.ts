@@ -18,7 +18,16 @@ mount -t overlay root -o lowerdir=/systemd:/debian,upperdir=/own/upper,workdir=/
 exec switch_root /root /usr/lib/systemd/systemd
 `;
 
-const MODULES = ['virtio_pci', 'virtio_console', 'virtio_blk', 'erofs', 'overlay', 'ext4', 'pvpanic_mmio'];
+const MODULES = [
+  'virtio_pci',
+  'virtio_console',
+  'virtio_blk',
+  'virtio_net',
+  'erofs',
+  'overlay',
+  'ext4',
+  'pvpanic_mmio',
+];
 
 export interface LinuxDisk {
   readonly store: string;

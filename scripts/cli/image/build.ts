@@ -3,7 +3,7 @@ import { InvalidArgumentError, type Command } from 'commander';
 import type { BuildProgress, BuildResult } from '../../../sdk/index.js';
 import { signalExitCode } from '../exit-codes.js';
 import { counted, print, printJson, say, write } from '../print.js';
-import { duration, memory, pairs, positive } from '../values.js';
+import { allowed, duration, memory, pairs, positive } from '../values.js';
 
 interface BuildFlags {
   readonly tag?: string;
@@ -15,6 +15,7 @@ interface BuildFlags {
   readonly cpus?: number;
   readonly memory?: number;
   readonly disk?: number;
+  readonly network?: { allow: string[] };
   readonly timeout?: number;
   readonly quiet?: boolean;
   readonly json?: boolean;
@@ -74,7 +75,7 @@ async function build(context: string, flags: BuildFlags): Promise<void> {
     try {
       const building = images.build({
         ...{ name, context, dockerfile, args, secrets, cache, toolkit, cpus, signal },
-        ...{ memoryMb: flags.memory, diskMb: flags.disk, timeoutMs: flags.timeout },
+        ...{ memoryMb: flags.memory, diskMb: flags.disk, network: flags.network, timeoutMs: flags.timeout },
         onProgress: flags.quiet ? null : printer.show,
       });
       report(await building.finally(printer.endLine), flags);
@@ -91,7 +92,7 @@ export function addBuildCommand(image: Command): void {
     .command('build')
     .summary('build an image from a Dockerfile')
     .description(
-      "Runs a single-stage Dockerfile's steps in sandboxes, which have no network, and prints the image's id. " +
+      "Runs a single-stage Dockerfile's steps in sandboxes, and prints the image's id. " +
         'A step whose inputs have not changed is taken from the cache.',
     )
     .argument('[context]', 'the folder that COPY reads from', '.')
@@ -112,6 +113,11 @@ export function addBuildCommand(image: Command): void {
     .option('--cpus <count>', "each step's share of cores (default: 1)", positive)
     .option('--memory <size>', "each step's memory (default: 1GiB)", memory)
     .option('--disk <size>', 'what each step may write (default: no limit)', memory)
+    .option(
+      '--network <hosts>',
+      'what its steps may reach, as in pypi,example.com:443 or internet (default: nothing)',
+      allowed,
+    )
     .option('--timeout <duration>', 'for each step (default: 1h)', duration)
     .option('-q, --quiet', 'show no steps and no output, unless one fails')
     .option('--json', 'print JSON')

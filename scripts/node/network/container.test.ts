@@ -1,5 +1,5 @@
 import { NODE_ADDRESS, NODE_ADDRESS_V6, nodeNetworking, setName } from '../../testing/test-network.js';
-import { existsSync, readFileSync, readdirSync, readlinkSync } from 'node:fs';
+import { existsSync, readFileSync, readdirSync, readlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
 import { backendFolder } from '../../../backends/container/folders.js';
@@ -136,6 +136,21 @@ await t.test('bad rules are refused, and change nothing', async (t) => {
   const [child] = await box.fork(1);
   await expectReach(t, child!, { 'other.test:8080': 'open' });
   await Promise.all([box.stop(), child!.stop()]);
+});
+
+await t.test('a task file, a command and a build take a network', async (t) => {
+  const dial = 'bash -c ": </dev/tcp/other.test/8080"';
+  const task = { name: 'task', network: { allow: ['other.test'] }, steps: [], verify: dial };
+  writeFileSync(join(node.folder, 'tasks.jsonl'), JSON.stringify(task));
+  writeFileSync(join(node.folder, 'Dockerfile'), `FROM base\nRUN --network=none ! ${dial}\nRUN ${dial}\n`);
+  const ran = await Promise.all([
+    node.cli(['run', 'tasks.jsonl', '--job', 'net', '--out', 'results.jsonl']),
+    node.cli(['exec', '--network', 'debian,other.test:8080', '--', 'sh', '-c', dial]),
+    node.cli(['image', 'build', '--no-cache', '--network', 'other.test']),
+    node.cli(['up', '--service', 'pypi=https://mirror.test']),
+  ]);
+  t.match(ran, [{ code: 0 }, { code: 0 }, { code: 0 }, { code: 2, stderr: /is a URL/ }]);
+  t.match(JSON.parse(readFileSync(join(node.folder, 'results.jsonl'), 'utf8')), { status: 'passed' });
 });
 
 await t.test('rules outlast the daemon, a pause and a fork', (t) => outlast(t, scene, 'container'));

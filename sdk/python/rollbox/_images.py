@@ -23,6 +23,7 @@ from .images import (
     Prefetched,
     RegistryCredentials,
 )
+from .types import NetworkRules
 
 if TYPE_CHECKING:
     from ._client import Client
@@ -108,6 +109,7 @@ class Images:
         cpus: float | None = None,
         memory_mb: int | None = None,
         disk_mb: int | None = None,
+        network: NetworkRules | None = None,
         timeout_ms: float | None = None,
         on_progress: BuildListener | None = None,
     ) -> BuildResult:
@@ -127,6 +129,7 @@ class Images:
             cpus=cpus,
             memory_mb=memory_mb,
             disk_mb=disk_mb,
+            network=network,
             timeout_ms=timeout_ms,
         )
         return await Build(self._client, options, credentials, on_progress).run()

@@ -46,6 +46,7 @@ export async function installThenLose(t: Test, scene: Scene, backend: BackendKin
   await box.stop();
   const replay = await node.succeed(['replay', box.name]);
   t.match(replay, /refused .*203\.0\.113\.9:8080/s);
+  t.match(replay, /network rules refused \d+ attempts/);
   t.match(replay, /set-network allow debian, 203\.0\.113\.9:8080/);
 }
 

@@ -42,8 +42,11 @@ export interface Scene {
 }
 
 /** Every host, the node too, answers on ports 8080 and 8081. */
-export async function openScene(t: Test, args: readonly string[] = []): Promise<Scene> {
-  const node = new TestNode(t);
+export async function openScene(
+  t: Test,
+  args: readonly string[] = [],
+  node = new TestNode(t),
+): Promise<Scene> {
   makeRepository(node.folder);
   const hosts = [await addHost(t, [MIRROR]), await addHost(t, Object.values(OTHER))];
   const words = [SERVER, node.folder, '8080', '8081'];

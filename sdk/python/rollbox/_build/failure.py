@@ -35,8 +35,8 @@ def command_failure(step: Wire, result: CommandResult) -> RollboxError:
         lines += [f"  | {line}" for line in output.split("\n")]
     if step["work"]["kind"] == "run" and _OFFLINE.search(result.stdout):
         lines.append(
-            "Sandboxes have no network. COPY what the step needs from the context, or build the image "
-            'elsewhere and use "rollbox image import".'
+            "A build has no network but what it is given. Allow the hosts with --network, "
+            "or COPY what the step needs."
         )
     details = {"outcome": result.outcome, "exitCode": result.exit_code, "signal": result.signal}
     return failure("build-failed", "\n".join(lines), place=step["place"], output=output, **details)

@@ -76,6 +76,7 @@ class Workbench:
         creation = in_background(
             self._client.sandbox(
                 self._name, image=image, cpus=options.get("cpus"), memory_mb=options.get("memoryMb"), disk_mb=options.get("diskMb"),
+                network=options.get("network"),
                 secrets=options.get("secrets"), labels={"rollbox-build": options.get("name", "")}, idle_timeout_ms=_IDLE_TIMEOUT_MS,
             )
         )
@@ -101,6 +102,8 @@ class Workbench:
         return await self._unpack(box, settings["user"], _folder_records(settings["workdir"]))
 
     async def _run(self, box: Sandbox, work: Wire, settings: Wire) -> CommandResult:
+        if network := self._options.get("network"):
+            await box.set_network(**({"allow": []} if work.get("offline") else network))
         if work.get("script") is not None:
             await box.files.write(work["command"][0], work["script"], mode=0o755)
         secrets, listener = self._options.get("secrets", {}), self._on_progress
