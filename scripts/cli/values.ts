@@ -59,12 +59,12 @@ export function each(text: string, earlier: string[] = []): string[] {
   return [...earlier, text];
 }
 
-/** For a flag that may be repeated. The value may hold "=" too. */
 /** The entries of a network's `allow`, which the SDK checks. */
 export function allowed(text: string, earlier?: { allow: string[] }): { allow: string[] } {
   return { allow: [...(earlier?.allow ?? []), ...text.split(',').map((entry) => entry.trim())] };
 }
 
+/** For a flag that may be repeated. The value may hold "=" too. */
 export function pairs(text: string, earlier: Record<string, string> = {}): Record<string, string> {
   const split = text.indexOf('=');
   if (split < 1) throw new InvalidArgumentError('Give KEY=VALUE, as in job=run7.');
