@@ -4,11 +4,14 @@ import type { Action } from '../../actors/protocol/actions.js';
 import type { RollboxError } from '../../actors/protocol/errors.js';
 import type { Created, EndReason, Ended, StepFinished } from '../../actors/protocol/events.js';
 import type { JournalKey } from '../../actors/protocol/subjects.js';
+import type { NetworkRules } from '../../actors/protocol/network.js';
 import type { Kept } from '../world/files.js';
 
 export interface StepFacts {
   readonly number: number;
   readonly label: string;
+  /** What a `set-network` step asks for. */
+  readonly rules?: NetworkRules;
   readonly id: string;
   readonly background: boolean;
   /** How it would end with room to spare, if it is a command. */
@@ -91,6 +94,7 @@ export function labelOf(what: Action | Work, key: string | null = null): string 
   if (what.kind === 'input') return `${what.end ? 'close' : 'feed'} step ${what.step}`;
   if (what.kind === 'fork') return `fork ${what.labels?.move ?? key}`;
   if (what.kind === 'snapshot') return `snapshot ${what.name ?? key}`;
+  if (what.kind === 'set-network') return `set-network ${what.allow.join()}`;
   if (what.kind === 'signal') return `signal step ${what.step}`;
   return what.kind === 'remember' ? `remember ${key}` : what.kind;
 }

@@ -157,8 +157,10 @@ export class ForkJudge {
     if (origin.outcome === 'failed') this.orphans.set(child, nowMs);
     const { created } = origin.parent;
     this.onBirth?.(created.node);
+    const earlier = origin.parent.steps.slice(0, origin.number);
+    const network = earlier.findLast(({ rules, finished }) => rules && !finished?.error)?.rules;
     const due = [
-      { ...created.spec, image: origin.image },
+      { ...created.spec, image: origin.image, ...(network && { network }) },
       { ...created.labels, ...origin.action.labels },
     ];
     if (!isDeepStrictEqual([spec, labels], due))

@@ -180,6 +180,7 @@ export class JournalJudge implements StoreObserver {
       label,
       id,
       background,
+      ...(action.kind === 'set-network' && { rules: { allow: action.allow, deny: action.deny ?? null } }),
       endWithRoom: endWithRoom(action, attempt.created.spec.memoryMb),
       finished: null,
       begun: false,
@@ -196,7 +197,7 @@ export class JournalJudge implements StoreObserver {
     if (step.finished) verdict.violate('at-most-once', `${what} finishes twice.`);
     step.finished = event;
     // The guest takes no part in these.
-    if (/^(remember|snapshot|fork) /.test(step.label)) return;
+    if (/^(remember|snapshot|fork|set-network) /.test(step.label)) return;
 
     const { realEnd } = step;
     const recorded = event.error?.code ?? summarize(event.result!);

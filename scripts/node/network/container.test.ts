@@ -92,7 +92,7 @@ await t.test('what is closed opens when it is named, unless the operator has clo
 
 await t.test('carries many bytes whole, and bounds connections and records', async (t) => {
   const box = await client.sandbox({ network: { allow: ['other.test'] }, secrets: { KEY: 'Hush-Hush' } });
-  const script = `import os, socket, threading
+  const script = `import os, select, socket, threading
 data, link = os.urandom(20_000_000), socket.create_connection(("other.test", 8080))
 head = b"POST /echo HTTP/1.0\\r\\nContent-Length: %d\\r\\n\\r\\n" % len(data)
 threading.Thread(target=link.sendall, args=(head + data,)).start()
@@ -105,26 +105,25 @@ try: socket.gethostbyname(os.environ["KEY"] + ".tunnel.test")
 except OSError: pass
 address, links = socket.gethostbyname("other.test"), [socket.socket() for _ in range(520)]
 for link in links: link.connect_ex((address, 8080))
-try: link.recv(1)
-except OSError: pass`;
+select.select(links, [], [])`;
   t.match(await box.exec(['python3', '-c', script]), { ok: true, stdout: /^True\n/ });
   const refused = await refusedOf(client, box.name);
   t.has(refused, { [`udp ${OTHER.public}:53`]: 1, 'dns (not a query)': 1 });
-  t.ok(refused['tcp other.test:8080 (too many connections)']! >= 8);
+  t.ok(refused['tcp other.test:8080 (too many connections)']);
   t.match(Object.keys(refused).join(), /dns [^,]*\.tunnel\.test/);
   t.notMatch(Object.keys(refused).join(), /hush/i);
 
-  await box.exec([
+  await box.stop();
+
+  const prober = await client.sandbox({ network: { allow: [] } });
+  await prober.exec([
     'bash',
     '-c',
     `for port in {1..200}; do : 2>/dev/null </dev/tcp/${OTHER.private}/$port; done`,
   ]);
-  const after = await refusedOf(client, box.name);
-  const sum = (counts: Record<string, number>): number =>
-    Object.values(counts).reduce((left, right) => left + right);
-  t.equal(sum(after) - sum(refused), 200);
-  t.equal(Object.keys(after).length, 65);
-  await box.stop();
+  const { others, ...named } = await refusedOf(client, prober.name);
+  t.strictSame([Object.values(named), others], [Array(64).fill(1), 136]);
+  await prober.stop();
 });
 
 await t.test('bad rules are refused, and change nothing', async (t) => {

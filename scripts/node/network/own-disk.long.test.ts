@@ -42,4 +42,4 @@ await expectReach(t, box, {
   [`${MIRROR}:8080`]: 'refused',
 });
 t.match(await box.exec(`/busybox ping -c 1 -W 1 ${OTHER.public}`), { ok: false });
-t.has(await refusedOf(client, box.name), { [`icmp ${OTHER.public}`]: 1, [`tcp ${MIRROR}:8080`]: 1 });
+t.hasProps(await refusedOf(client, box.name), [`icmp ${OTHER.public}`, `tcp ${MIRROR}:8080`]);

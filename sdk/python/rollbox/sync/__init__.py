@@ -134,6 +134,7 @@ class Sandbox(Blocking[_sandbox.Sandbox]):
     terminal = blocking_as(_sandbox.Sandbox.terminal, Terminal)
     screenshot = blocking(_sandbox.Sandbox.screenshot)
     kill_processes = blocking(_sandbox.Sandbox.kill_processes)
+    set_network = blocking(_sandbox.Sandbox.set_network)
     snapshot = blocking(_sandbox.Sandbox.snapshot)
     fork = blocking_as(_sandbox.Sandbox.fork, _sandboxes)
     pause = blocking(_sandbox.Sandbox.pause)
