@@ -61,7 +61,13 @@ await t.test('output arrives whole, far past what a step keeps by default', asyn
 });
 
 await t.test('a time-out kills the command', async (t) => {
-  t.type(await thrown(commands.run('sleep 1000', { timeoutMs: 300 })), TimeoutError);
+  // On a loaded machine, the client's own clock may run out before the command has begun.
+  let timeoutMs = 150;
+  const handle = await until('it has begun', () =>
+    commands.run('sleep 1000', { background: true, timeoutMs: (timeoutMs *= 2) }).catch(() => null),
+  );
+  t.type(await thrown(handle.wait()), TimeoutError);
+  await until('it is gone', async () => (await commands.list()).length === 0);
   const ended = await until('its end is recorded', async () =>
     (await client.history(box.sandboxId)).steps.find(
       ({ action, result }) => result && /sleep 1000/.test(JSON.stringify(action)),

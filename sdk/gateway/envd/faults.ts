@@ -74,9 +74,6 @@ const BY_CODE: Readonly<Record<string, Code>> = {
 function faultOf(error: unknown): Fault {
   const { message } = describe(error);
   if (error instanceof Fault) return error;
-  // A sandbox that we lost comes as a 502 too.
-  if (error instanceof HttpError && error.headers['rollbox-blame'] === 'platform')
-    return new Fault('internal', message);
   if (error instanceof HttpError)
     return new Fault(BY_STATUS[error.status] ?? 'internal', message, error.status);
   if (!(error instanceof RollboxError)) return new Fault('internal', message);
