@@ -52,7 +52,7 @@ export async function openLedger(client: Client, template: string, order: Order)
 }
 
 export async function readLedger(client: Client, template: string, buildId: string): Promise<BuildRecord> {
-  const { annotations } = await client.annotate(ledgerName(template, buildId), {}).catch((error: unknown) => {
+  const { annotations } = await client.info(ledgerName(template, buildId)).catch((error: unknown) => {
     throw hasCode(error, 'not-found')
       ? failure('not-found', `Build ${buildId} of ${template} was not found.`)
       : error;
