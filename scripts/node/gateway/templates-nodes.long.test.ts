@@ -1,10 +1,13 @@
-// Template builds when requests go to different nodes, and when the building node dies.
+// Template builds across nodes and projects, and when the building node dies.
 import { randomUUID } from 'node:crypto';
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { buffer } from 'node:stream/consumers';
-import { Template } from 'e2b';
+import { Sandbox, Template } from 'e2b';
 import t from 'tap';
 import { pack } from 'tar-stream';
+import { apiKeyOf } from '../../../sdk/gateway/keys.js';
 import { startGateway } from '../../testing/test-gateway.js';
 import { TestNode, until } from '../../testing/test-node.js';
 
@@ -53,6 +56,27 @@ t.test('each request of a build may go to another node', async (t) => {
   const { status, logs } = await outcomeOf({ templateId: unique, buildId: buildID });
   t.equal(status, 'ready');
   t.equal(logs.filter((line) => line === 'carried').length, 1);
+});
+
+t.test("a project's credential builds and judges, and its templates are its own", async (t) => {
+  const { id } = await client.projects.create('team');
+  const { token } = await client.credentials.issue({ project: id });
+  const options = { apiKey: apiKeyOf(token) };
+  const name = `team-${unique}`;
+  writeFileSync(join(first.folder, 'note'), unique);
+  await Template.build(
+    Template({ fileContextPath: first.folder }).fromBaseImage().copy('note', '.'),
+    name,
+    options,
+  );
+  const sandbox = await Sandbox.create(name, options);
+  t.equal(await sandbox.files.read('note'), unique);
+  t.equal(await Template.exists(name), false);
+  t.ok(await Sandbox.deleteSnapshot(name, options));
+  const call = { language: 'python', code: '' };
+  t.has(await ask(http, `/fusion/${options.apiKey}/run_code`, call), { status: 'Success' });
+  const reader = await client.credentials.issue({ project: id, readOnly: true });
+  await t.rejects(ask(http, `/fusion/${apiKeyOf(reader.token)}/run_code`, call), { message: /denied/ });
 });
 
 t.test('a build whose node is killed ends as failed', async (t) => {

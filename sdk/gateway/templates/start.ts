@@ -17,6 +17,14 @@ export function loginShell(script: string, env: Readonly<Record<string, string>>
   return ['/bin/bash', '-l', '-c', path + script];
 }
 
+/** The clients' `waitForPort` calls `ss`, which E2B adds to every template and few images have. */
+function withoutSs(readyCommand: string): string {
+  const [, port] = /^\[ -n "\$\(ss -Htuln sport = :(\d+)\)" \]$/.exec(readyCommand) ?? [];
+  if (!port) return readyCommand;
+  const hex = Number(port).toString(16).padStart(4, '0');
+  return `grep -Eiqs ':${hex} 0+:0000 (0A|07) ' /proc/net/{tcp,udp}{,6}`;
+}
+
 function notReady(what: string, { stdout }: CommandResult): Error {
   const message = `${what}\n${stdout.slice(-CHARS_SHOWN)}`.trimEnd();
   return failure('build-failed', message, { details: { place: 'finalize' } });
@@ -50,7 +58,7 @@ export async function startTemplate(
     }
   }
 
-  const ready = probe(readyCommand);
+  const ready = probe(withoutSs(readyCommand));
   const ended = started?.wait({ signal: over.signal }).then((result) => {
     if (!result.ok)
       throw notReady(`The template's start command failed (${result.exitCode ?? result.outcome}).`, result);
