@@ -20,6 +20,7 @@ import { ANY_NODE, inboxPrefix, requestSubject } from '../actors/protocol/subjec
 import { createClient, type Client } from './client/client.js';
 import { parseReply } from './client/link.js';
 import { homeFolder, readNodeFile } from './home.js';
+import { readHostedClient } from './hosted-client.js';
 import { NatsTransport } from './nats-transport.js';
 import { systemClock, systemRandom } from './system-world.js';
 import { download } from './transfer/download.js';
@@ -203,6 +204,10 @@ export async function connect(given?: ConnectOptions): Promise<Client> {
     languages: options.languages,
     transfers: { upload, download },
     imageBuilder: async (client, given) => (await import('./build/build.js')).buildImage(client, given),
+    hosting: {
+      pythonClient: readHostedClient,
+      connectTo: (below) => connect({ ...options, url, token: credential.token, project: below }),
+    },
     close: () => transport.close(),
   });
 }

@@ -24,6 +24,8 @@ export type { Client } from './client/client.js';
 export type { Credentials, IssuedCredential, IssueOptions } from './client/credentials.js';
 export type { CredentialInfo } from '../actors/protocol/credentials.js';
 export type { Files } from './client/files.js';
+export type { HostOptions } from './client/hosted-options.js';
+export type { HostedResult, HostedRollout } from './client/hosted.js';
 export type { BuildOptions, BuildProgress, BuildResult, BuildStep } from './client/image-builder.js';
 export type * from './client/images.js';
 export type { Connection } from './client/connection.js';

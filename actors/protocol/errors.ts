@@ -14,6 +14,8 @@ const CODES = {
   denied: ['caller', false],
   /** A step of an image build failed. */
   'build-failed': ['caller', false],
+  /** A hosted agent loop gave no result, by a fault of its own. */
+  'loop-failed': ['caller', false],
   /** Between the SDK and a node only: upload the blob, then send the step again. */
   'blob-missing': ['caller', true],
 

@@ -46,7 +46,9 @@ const box = await client.sandbox({ name: 'installed' });
 const result: CommandResult = await box.exec('echo $((6 * 7))');
 // @ts-expect-error The types are real: a result has no such field.
 result.nonsense;
-console.log(result.stdout.trim());
+const files = { 'agent.py': 'def main(client, number): return number + 1' };
+const { value } = await (await client.host({ name: 'hosted', files, input: 42 })).wait<number>();
+console.log(result.stdout.trim(), value);
 await client.close();
 `;
 
@@ -128,7 +130,7 @@ await t.test('the package works outside the checkout', async (t) => {
     'es2022',
     'worker.mts',
   );
-  t.equal(await succeed(process.execPath, 'worker.mjs'), '42\n');
+  t.equal(await succeed(process.execPath, 'worker.mjs'), '42 43\n');
   await succeed(rollbox, 'down');
 
   mkdirSync(join(node.folder, 'toolkit'));

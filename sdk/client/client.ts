@@ -29,6 +29,9 @@ import { Calls, type BatchOptions, type BatchResult, type CallOptions, type Call
 import { Credentials } from './credentials.js';
 import type { Transfers } from './files.js';
 import { readHistory, readTrajectory } from './history.js';
+import { planHost, type HostOptions } from './hosted-options.js';
+import { host } from './hosted-start.js';
+import type { HostedRollout, Hosting } from './hosted.js';
 import type { ImageBuilder } from './image-builder.js';
 import { Images } from './images.js';
 import { Link, type LinkPorts } from './link.js';
@@ -68,6 +71,7 @@ export interface ClientSetup extends LinkPorts {
   readonly languages?: Readonly<Record<string, Language>> | null;
   readonly transfers?: Transfers;
   readonly imageBuilder?: ImageBuilder;
+  readonly hosting?: Hosting;
   /** Releases the transport. Called once. */
   readonly close?: () => void | Promise<void>;
 }
@@ -90,6 +94,7 @@ export class Client {
   readonly #opener: Opener;
   readonly #calls: Calls;
   readonly #transfers: Transfers | null;
+  readonly #hosting: Hosting | null;
   readonly #release: ClientSetup['close'];
   #closing: Promise<void> | null = null;
 
@@ -104,12 +109,20 @@ export class Client {
     this.projects = new Projects(this.#link);
     this.credentials = new Credentials(this.#link);
     this.#transfers = setup.transfers ?? null;
+    this.#hosting = setup.hosting ?? null;
     this.#release = setup.close;
   }
 
   /** Creates a sandbox, or takes over the one of that name: its earlier worker is fenced off. */
   async sandbox(options?: OpenOptions): Promise<Sandbox> {
     return new Sandbox(this.#link, this.#transfers, await this.#opener.open(options));
+  }
+
+  /** Runs an agent loop in a sandbox, where it needs no trainer, or joins the one of that name. */
+  async host(options: HostOptions): Promise<HostedRollout> {
+    const [signal, rest] = takeSignal(options, 'host');
+    if (!this.#hosting) throw failure('unsupported', 'This client cannot host a loop. Use connect().');
+    return host({ ...this.#hosting, client: this, link: this.#link }, planHost(rest), signal);
   }
 
   /** A new rollout that begins with recorded steps of `name`, run again. The original is only read. */

@@ -8,6 +8,7 @@ from ._connect import connect
 from ._credentials import Credentials
 from ._files import Files
 from ._forward import Forward
+from ._hosted import HostedResult, HostedRollout
 from ._images import Images
 from ._port_connection import Connection
 from ._ports import Ports
@@ -73,6 +74,8 @@ __all__ = [
     "HistoryCall",
     "HistorySource",
     "HistoryStep",
+    "HostedResult",
+    "HostedRollout",
     "ImageChanges",
     "ImageInfo",
     "Images",

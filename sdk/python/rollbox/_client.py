@@ -13,13 +13,15 @@ from ._calls import Calls
 from ._channel import Channel
 from ._credentials import Credentials
 from ._history import read_history, read_trajectory
+from ._hosted import HostedRollout
+from ._hosted_start import host, program_of
 from ._images import Images
 from ._link import Link, Route, now_ms, random_id
 from ._opener import Opener, ask_until_settled
 from ._output import read_output
 from ._payloads import Payload
 from ._poll import Poll
-from ._projects import Projects
+from ._projects import Limits, Projects, limits_of
 from ._sandbox import Sandbox
 from ._values import plain
 from ._wire import ANY_NODE, Wire, check_id, fields, from_wire
@@ -28,6 +30,7 @@ from .nodes import ClusterStatus, NodeUsage
 from .rollouts import JobSummary, Page, RolloutSummary, StepMatch, StepOutcome
 from .types import (
     Backend,
+    Data,
     DeadlineAction,
     FaultKind,
     History,
@@ -121,6 +124,43 @@ class Client(CallMethods):
             network=network,
         )
         return Sandbox(self._link, await self._opener.open(request), name is not None, request.get("secrets"))
+
+    async def host(
+        self,
+        name: str,
+        *,
+        files: Mapping[str, Data] | None = None,
+        entry: str | None = None,
+        input: object = None,
+        allow: Sequence[str] | None = None,
+        quota: Limits | None = None,
+        timeout_ms: float | None = None,
+        if_exists: IfExists | None = None,
+        backend: Backend | None = None,
+        image: str | None = None,
+        layers: Sequence[str] | None = None,
+        cpus: float | None = None,
+        memory_mb: int | None = None,
+        disk_mb: int | None = None,
+        env: Mapping[str, str] | None = None,
+        secrets: Mapping[str, str] | None = None,
+        labels: Labels | None = None,
+    ) -> HostedRollout:
+        """Runs an agent loop in a sandbox, where it needs no trainer, or joins the one of that name."""
+        opening = fields("host", name=name, if_exists=if_exists, labels=labels, secrets=secrets)
+        limits = None if quota is None else limits_of(quota)
+        loop = fields("host", entry=entry, input=input, allow=allow, quota=limits, timeout_ms=timeout_ms)
+        sandbox = fields(
+            "host",
+            backend=backend,
+            image=image,
+            layers=layers,
+            cpus=cpus,
+            memory_mb=memory_mb,
+            disk_mb=disk_mb,
+            env=env,
+        )
+        return await host(self, opening, program_of(files, opening, loop, sandbox))
 
     async def branch(
         self,

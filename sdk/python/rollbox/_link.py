@@ -123,6 +123,10 @@ class Link:
     def caller(self) -> str:
         return f"{self._host}:{os.getpid()}" if self._caller is None else self._caller
 
+    def beside(self, project: str) -> "Link":
+        """Another link with the same credential, for the caller to close."""
+        raise failure("unsupported", "This client has no connection of its own. Use connect().")
+
     def note_progress(self, message: str) -> None:
         """Passes each message on once, however many sandboxes wait."""
         if message in self._told:

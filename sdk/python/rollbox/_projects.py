@@ -28,7 +28,7 @@ def project_id_of(parent: str, name: str) -> str:
     return f"{words[:24].removesuffix('-')}--{hashlib.sha256(f'{parent} {name}'.encode()).hexdigest()[:24]}"
 
 
-def _limits(quota: Limits | None) -> Wire:
+def limits_of(quota: Limits | None) -> Wire:
     if not isinstance(quota, Mapping | None) or any(key not in _RESOURCES for key in quota or {}):
         raise failure("invalid", f"Invalid quota: expected a dict with some of {', '.join(_RESOURCES)}.")
     return {camel(key): value for key, value in (quota or {}).items()}
@@ -48,7 +48,7 @@ class Projects:
     ) -> ProjectInfo:
         """Makes a sub-project, or gives the one of that name. Its quota is taken out of the parent's."""
         request = fields(
-            "projects.create", name=name, quota=_limits(quota), expires_in_ms=expires_in_ms, parent=parent
+            "projects.create", name=name, quota=limits_of(quota), expires_in_ms=expires_in_ms, parent=parent
         )
         return await self._one("project-create", request)
 
@@ -77,7 +77,7 @@ class Projects:
         never_expire: bool = False,
     ) -> ProjectInfo:
         """A limit that is absent stays, and None lifts it. Lowering a quota stops no sandbox."""
-        limits = _limits(quota)
+        limits = limits_of(quota)
         lift = [key for key, value in limits.items() if value is None] + (
             ["expiresInMs"] if never_expire else []
         )

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 import weakref
 from collections.abc import Callable
@@ -52,6 +53,10 @@ class NatsLink(Link):
     """Pickles as its address. The credential stays behind."""
 
     address: Address
+    settings: Callable[[], Settings]
+
+    def beside(self, project: str) -> Link:
+        return open_link(dataclasses.replace(self.address, project=project), self.settings, self._caller)[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return link_to, (self.address,)
@@ -65,7 +70,7 @@ def open_link(
 ) -> tuple[NatsLink, NatsTransport]:
     transport = NatsTransport(settings, address.project, f"rollbox {caller or 'python'}")
     link = NatsLink(transport, address.project, caller, address.retry_for_ms, on_progress)
-    link.address = address
+    link.address, link.settings = address, settings
     return link, transport
 
 
