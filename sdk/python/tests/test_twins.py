@@ -18,6 +18,7 @@ SURVEY = """
 const from = (path) => import(`${process.argv[1]}/dist/${path}.js`);
 const { createClient } = await from('sdk/client/client');
 const { Branch } = await from('sdk/client/branch');
+const { HostedRollout } = await from('sdk/client/hosted');
 const { Sandbox } = await from('sdk/client/sandbox');
 const { Terminal } = await from('sdk/client/process');
 const { BUILD_LIMITS } = await from('sdk/build/limits');
@@ -35,6 +36,7 @@ function visit(object) {
 const opening = { sandbox: {} };
 const box = new Sandbox({}, null, opening);
 [createClient({}), box, box.process(1), new Terminal({}, 1), new Branch({}, null, opening, {})].forEach(visit);
+visit(new HostedRollout({ link: { project: 'p' } }, { id: 'i' }, 1, false));
 const keys = (...schemas) => schemas.flatMap(({ shape }) => Object.keys(shape)).filter((key) => key !== 'asOfMs');
 const options = {
   sandbox: keys(sandboxOptions),

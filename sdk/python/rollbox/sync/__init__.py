@@ -9,6 +9,7 @@ from .. import (
     _connect,
     _credentials,
     _files,
+    _hosted,
     _images,
     _process,
     _projects,
@@ -27,6 +28,7 @@ __all__ = [
     "Credentials",
     "Files",
     "Forward",
+    "HostedRollout",
     "Images",
     "Keyboard",
     "Mouse",
@@ -214,9 +216,29 @@ class Branch(Sandbox):
         return self._inner.notes
 
 
+class HostedRollout(Blocking[_hosted.HostedRollout]):
+    wait = blocking(_hosted.HostedRollout.wait)
+    output = iterating(_hosted.HostedRollout.output)
+    histories = blocking(_hosted.HostedRollout.histories)
+    stop = blocking(_hosted.HostedRollout.stop)
+
+    @property
+    def name(self) -> str:
+        return self._inner.name
+
+    @property
+    def project(self) -> str:
+        return self._inner.project
+
+    @property
+    def resumed(self) -> bool:
+        return self._inner.resumed
+
+
 class Client(Blocking[_client.Client]):
     sandbox = blocking_as(_client.Client.sandbox, Sandbox)
     attach = blocking_as(_client.Client.attach, Sandbox)
+    host = blocking_as(_client.Client.host, HostedRollout)
     call = blocking(_client.Client.call)
     call_batch = blocking(_client.Client.call_batch)
     rollouts = blocking(_client.Client.rollouts)
