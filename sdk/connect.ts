@@ -44,7 +44,7 @@ const connectOptions = z.strictObject({
       z.strictObject({ caFile: pem, certFile: pem, keyFile: pem, ca: pem, cert: pem, key: pem }),
     ])
     .nullish(),
-  /** Default: the token's own project, or else "default". */
+  /** Default: ROLLBOX_PROJECT, unless `token` is given; else the token's own project; else "default". */
   project: field.id.nullish(),
   /** How long a call is retried with no progress before it throws. Default: 10 minutes. */
   retryForMs: z.union([z.number().min(0), z.literal(Infinity)], 'must be a number from 0').nullish(),
@@ -72,6 +72,11 @@ function locate(url: string | null | undefined): { url: string; token?: string |
     'unavailable',
     `No Rollbox node is running in ${home}. Start one with "rollbox up", or set ROLLBOX_URL and ROLLBOX_TOKEN as "rollbox env" prints them.`,
   );
+}
+
+export function projectOfEnvironment(): string | null {
+  const { ROLLBOX_PROJECT } = process.env;
+  return ROLLBOX_PROJECT ? check(field.id, ROLLBOX_PROJECT, 'ROLLBOX_PROJECT') : null;
 }
 
 async function readSetting(path: string, option: string): Promise<Buffer> {
@@ -180,7 +185,8 @@ export async function connect(given?: ConnectOptions): Promise<Client> {
   }
   const credential = await credentialOf(options, token);
   const login = parseToken(credential.token);
-  const project = options.project ?? login?.project ?? DEFAULTS.project;
+  const named = options.project ?? (options.token ? null : projectOfEnvironment());
+  const project = named ?? login?.project ?? DEFAULTS.project;
   const caller = options.caller ?? `${hostname().slice(0, 200)}:${process.pid}`;
   const transport = await dial(
     url,

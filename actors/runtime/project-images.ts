@@ -27,12 +27,12 @@ type Resolver = { resolve(image: string, layers: readonly string[]): Promise<Res
 
 const STORED_NAME = new RegExp(`^(?:${CACHE_PREFIX})?${PROJECT_IMAGE_PREFIX}([\\w-]+)/(.*)$`, 's');
 
-function storedName(project: string, name: string): string {
+export function storedName(project: string, name: string): string {
   if (project === ROOT_PROJECT) return name;
   return `${isChosenName(name) ? '' : CACHE_PREFIX}${PROJECT_IMAGE_PREFIX}${project}/${name}`;
 }
 
-function ownerOf(stored: string): { project: string; name: string } {
+export function ownerOf(stored: string): { project: string; name: string } {
   const [, project = ROOT_PROJECT, name = stored] = STORED_NAME.exec(stored) ?? [];
   return { project, name };
 }

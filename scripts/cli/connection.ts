@@ -1,5 +1,7 @@
 // How a command reaches a node: through ROLLBOX_URL, or else as the local node does.
+import { parseToken } from '../../actors/protocol/credentials.js';
 import { failure } from '../../actors/protocol/errors.js';
+import { projectOfEnvironment } from '../../sdk/connect.js';
 import { homeFolder } from '../../sdk/home.js';
 import { connect, type Client } from '../../sdk/index.js';
 import { credentialsOf, rememberedConfig } from '../node/config.js';
@@ -15,7 +17,12 @@ async function using<T>(retryForMs: number | undefined, work: (client: Client) =
   const config = rememberedConfig(homeFolder());
   // The node's credentials go only to the server that they were given for.
   const borrows = !ROLLBOX_URL || (ROLLBOX_URL === config.url && !ROLLBOX_TOKEN);
-  const client = await connect({ ...(borrows ? credentialsOf(config) : {}), retryForMs });
+  const client = await connect({
+    ...(borrows ? credentialsOf(config) : {}),
+    ...(parseToken(ROLLBOX_TOKEN) && { token: ROLLBOX_TOKEN, credsFile: null }),
+    project: projectOfEnvironment(),
+    retryForMs,
+  });
   try {
     return await work(client);
   } finally {

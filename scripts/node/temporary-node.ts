@@ -50,7 +50,13 @@ export class TemporaryNode {
       this.signal.throwIfAborted();
       const given = { ...config, layerStore: this.store };
       const { url, token } = await up(this.home, { given, say: () => {} });
-      this.env = { ...process.env, ROLLBOX_HOME: this.home, ROLLBOX_URL: url, ROLLBOX_TOKEN: token ?? '' };
+      this.env = {
+        ...process.env,
+        ROLLBOX_HOME: this.home,
+        ROLLBOX_URL: url,
+        ROLLBOX_TOKEN: token ?? '',
+        ROLLBOX_PROJECT: '',
+      };
       return (this.connected ??= await connect({ url, token }));
     });
   }

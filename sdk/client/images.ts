@@ -1,4 +1,4 @@
-// `client.images`: the names in the layer store, which all nodes and projects share.
+// `client.images`: the project's names in the layer store, which all nodes share.
 import { z } from 'zod';
 import { check } from '../../actors/protocol/check.js';
 import { errorFrom, failure } from '../../actors/protocol/errors.js';

@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { createInterface } from 'node:readline';
 import { RollboxError, errorData, failure, messageOf } from '../../../actors/protocol/errors.js';
 import { imageName } from '../../../actors/protocol/images.js';
+import { ownerOf } from '../../../actors/runtime/project-images.js';
 import { isErrno } from '../../host/tools.js';
 import { holdingLayers } from '../holds.js';
 import { saveImage } from '../store.js';
@@ -24,11 +25,12 @@ function checkName(name: string): string {
 }
 
 async function run(job: Job): Promise<Imported> {
-  if (job.name !== null) checkName(job.name);
+  // The caller may have made it a project's. A name from an archive cannot be.
+  if (job.name !== null) checkName(ownerOf(job.name).name);
   const converter = new Converter(job);
   const source = await openSource(job, converter);
   if (!(job.name ?? source.name)) throw failure('invalid', 'It has no name of its own. Give it one.');
-  const name = checkName(job.name ?? source.name);
+  const name = job.name ?? checkName(source.name);
   if ('disk' in source) {
     const { converted, ...image } = await importDisk(job, source.disk);
     await saveImage(job.store, { name, ...image, layers: [...image.layers] });

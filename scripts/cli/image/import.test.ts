@@ -179,3 +179,22 @@ await t.test('the command refuses what it cannot do', async (t) => {
   const viaNode = await node.cli(['image', 'import', `${registry.host}/team/varied:1`], { env });
   t.match(viaNode, { code: 2, stderr: /--registries/ }, 'without a store it asks a node');
 });
+
+await t.test("what a project imports, here or through a node, is that project's alone", async (t) => {
+  await node.up(['--registries', registry.host]);
+  await client.projects.create('team');
+  const { token } = await client.credentials.issue({ project: 'team' });
+  const team = await node.connect({ token });
+  const source = writeLayout(join(folder, 'private'), {
+    layers: [busyboxEntries(), files('private')].map(tarOf),
+  });
+  const env = { ROLLBOX_TOKEN: token };
+  t.match(await node.cli([...IMPORT, source], { env }), { code: 2, stderr: /NAME/ });
+  const image = (await node.succeed([...IMPORT, source, 'local'], { env })).trim();
+  t.equal((await (await team.sandbox({ image })).exec('cat /private')).stdout, 'private');
+  await team.images.import(`${registry.host}/team/varied:1`, { name: 'pulled', credentials: LOGIN });
+
+  const listed = (env = {}) => node.succeed(['image', 'ls'], { env });
+  t.match(await listed({ ROLLBOX_PROJECT: 'team' }), /^local .*^pulled /ms);
+  t.notMatch(await listed(), /local|pulled/);
+});

@@ -2,16 +2,21 @@
 import { existsSync } from 'node:fs';
 import { text } from 'node:stream/consumers';
 import { check } from '../../../actors/protocol/check.js';
+import { parseToken } from '../../../actors/protocol/credentials.js';
 import { failure } from '../../../actors/protocol/errors.js';
 import {
   contentName,
   registryCredentials,
   type RegistryCredentials,
 } from '../../../actors/protocol/images.js';
+import { ROOT_PROJECT } from '../../../actors/protocol/projects.js';
+import { storedName } from '../../../actors/runtime/project-images.js';
 import type { DiskTraits } from '../../../backends/images/disk-image.js';
 import { diskFormatOf } from '../../../backends/images/import/disk.js';
 import { importImage } from '../../../backends/images/import/index.js';
 import { parseReference } from '../../../backends/images/import/reference.js';
+import { saveImage } from '../../../backends/images/store.js';
+import { projectOfEnvironment } from '../../../sdk/connect.js';
 import { homeFolder } from '../../../sdk/home.js';
 import { layerStoreOf, rememberedConfig } from '../../node/config.js';
 import { DISK_PACKAGES, NODE_PACKAGES, ensurePackages } from '../../setup/packages.js';
@@ -68,15 +73,19 @@ export async function importCommand(source: string, name: string | undefined, fl
   if (process.env.ROLLBOX_URL && !config.layerStore && !existsSync(store)) {
     return importOnNode(source, name, flags);
   }
+  // Under a plain name, every project could use it.
+  const project = projectOfEnvironment() ?? parseToken(process.env.ROLLBOX_TOKEN)?.project ?? ROOT_PROJECT;
+  if (project !== ROOT_PROJECT && name === undefined)
+    throw failure('invalid', `Give the image a NAME, under which project "${project}" will find it.`);
   if (source === '-' && process.stdin.isTTY) throw failure('invalid', 'Pipe an archive into "-".');
   const credentials = await credentialsOf(source, flags);
   // The import itself says what is wrong with a source that cannot be read.
   const isDisk = await diskFormatOf(source).catch(() => null);
   if (process.getuid?.() === 0) await ensurePackages({ ...NODE_PACKAGES, ...(isDisk && DISK_PACKAGES) }, say);
-  const imported = await importImage({
+  const stored = await importImage({
     store,
     source,
-    name,
+    name: name && storedName(project, name),
     credentials,
     authFile: flags.authFile ?? config.registryAuthFile,
     insecure: flags.insecure,
@@ -85,7 +94,10 @@ export async function importCommand(source: string, name: string | undefined, fl
     disk: { firmware: flags.firmware, bus: flags.bus, guest: flags.guest },
     onProgress: flags.quiet ? undefined : (message) => say(safe(message)),
   });
+  const imported = { ...stored, name: name ?? stored.name };
   const id = contentName(imported);
+  if (project !== ROOT_PROJECT)
+    await saveImage(store, { ...stored, layers: [...stored.layers], name: storedName(project, id) });
   if (flags.json) return printJson({ id, ...imported });
   if (!flags.quiet) {
     say(

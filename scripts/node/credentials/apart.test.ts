@@ -205,6 +205,25 @@ await t.test("the recipe for a stock client takes a project's token", async (t) 
   t.equal((await blue.client.history('plain')).sandbox.status, 'stopped');
 });
 
+await t.test('by gateway', async (t) => {
+  const created = await gateway(red.token, '/sandboxes', 'POST', { templateID: 'red-only' });
+  const { sandboxID } = await created.json();
+  const path = `/sandboxes/${sandboxID}`;
+  const listed = async ({ token }) =>
+    (await (await gateway(token, '/v2/sandboxes')).text()).includes(sandboxID);
+  t.same([await listed(red), await listed(blue)], [true, false]);
+  t.equal((await gateway(blue.token, path)).status, 404);
+  t.equal((await gateway(blue.token, path, 'DELETE')).status, 404);
+  t.equal((await gateway(blue.token, '/sandboxes', 'POST', { templateID: 'red-only' })).status, 404);
+
+  const reader = await red.client.credentials.issue({ readOnly: true });
+  t.equal((await gateway(reader.token, path)).status, 200);
+  t.match(String((await gateway(reader.token, path, 'DELETE')).status), /^40[13]$/);
+  await red.client.credentials.revoke(reader.id);
+  t.match(String((await gateway(reader.token, path)).status), /^40[13]$/);
+  t.equal((await gateway(red.token, path, 'DELETE')).status, 204);
+});
+
 await t.test('by page', async (t) => {
   const reader = await red.client.credentials.issue({ readOnly: true });
   const [reds, blues] = await Promise.all([page(reader.token), page(blue.token)]);

@@ -55,10 +55,12 @@ async def connect(
     """Connects to `url`; else to ROLLBOX_URL with ROLLBOX_TOKEN; else to the node in ROLLBOX_HOME.
 
     Fails at once if no node answers. After that, the client rides out restarts by itself.
-    The default `project` is the token's own, or else "default".
+    The default `project` is ROLLBOX_PROJECT, unless `token` is given; else the token's own; else "default".
     """
     if project is not None:
         check_id(project, "project")
+    elif token is None and (named := os.environ.get("ROLLBOX_PROJECT")):
+        project = check_id(named, "ROLLBOX_PROJECT")
     if not isinstance(retry_for_ms, int | float) or not retry_for_ms >= 0:
         raise failure("invalid", "Invalid retry_for_ms: must be a number from 0.")
     if caller is not None and (not isinstance(plain(caller, "caller"), str) or len(caller) > 256):
