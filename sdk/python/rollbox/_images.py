@@ -1,4 +1,4 @@
-"""`client.images`: the names in the layer store, which all nodes and projects share."""
+"""`client.images`: the project's names in the layer store, which all nodes share."""
 
 import asyncio
 import builtins
