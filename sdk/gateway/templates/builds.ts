@@ -5,6 +5,7 @@ import { encode, sha256 } from '../../../actors/protocol/codec.js';
 import { messageOf, RollboxError } from '../../../actors/protocol/errors.js';
 import { DEFAULTS } from '../../../actors/protocol/limits.js';
 import { buildRecipe } from '../../build/build.js';
+import type { CheckedOptions } from '../../build/input.js';
 import type { Client } from '../../client/client.js';
 import type { BuildProgress } from '../../client/image-builder.js';
 import { findTemplate, publish, TRAITS_VARIABLE, type Traits } from './catalog.js';
@@ -26,6 +27,7 @@ export interface Job {
   readonly buildId: string;
   readonly order: Order;
   readonly request: BuildRequest;
+  readonly network: CheckedOptions['network'];
 }
 
 interface Built {
@@ -70,7 +72,7 @@ function report(ledger: LedgerWriter, progress: BuildProgress): void {
 }
 
 async function build(
-  { client, order, request }: Job,
+  { client, order, request, network }: Job,
   onProgress: (progress: BuildProgress) => void,
 ): Promise<Built> {
   const base = await baseOf(client, request);
@@ -81,7 +83,7 @@ async function build(
     client,
     recipeOf(request, base.from, base.traits !== null),
     (copy) => cargoOf(client, copy as UploadedCopy),
-    { cpus, memoryMb, credentials, onProgress, cache: !request.force },
+    { cpus, memoryMb, network, credentials, onProgress, cache: !request.force },
     null,
   );
   const startCommand = request.startCmd || (base.traits?.startCommand ?? null);
@@ -90,7 +92,7 @@ async function build(
   if (startCommand || readyCommand) {
     onProgress({ kind: 'note', text: 'Trying the start and ready commands.' });
     const name = `rollbox-build/${randomUUID()}`;
-    const box = await client.sandbox({ name, image: image.id, cpus, memoryMb, lifetimeMs: 900_000 });
+    const box = await client.sandbox({ name, image: image.id, cpus, memoryMb, network, lifetimeMs: 900_000 });
     await startTemplate(box, { ...traits, env: image.env }).finally(() => client.delete(name));
   }
   return { image: image.id, traits };

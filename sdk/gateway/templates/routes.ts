@@ -117,6 +117,7 @@ const start: Handler = async (exchange) => {
       buildId,
       order: record.order,
       request,
+      network: exchange.settings.e2bInternet ? { allow: ['internet'] } : null,
     });
     exchange.outlast(ended);
     await taken;
