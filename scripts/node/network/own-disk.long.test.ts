@@ -26,20 +26,25 @@ await writeLinuxDisk(join(folder, 'linux.raw'), { store, system, kernel }, join(
 const { client } = await openScene(t, [], node);
 await node.succeed(['image', 'import', join(folder, 'linux.raw'), '--guest']);
 
-const box = await client.sandbox({
-  backend: 'vm',
-  image: 'linux',
-  network: { allow: ['debian', OTHER.public] },
+await t.test('it gets its settings by DHCP, and the rules hold', async (t) => {
+  const box = await client.sandbox({
+    backend: 'vm',
+    image: 'linux',
+    network: { allow: ['debian', OTHER.public] },
+  });
+  await box.files.write('/busybox', readFileSync('/bin/busybox'), { mode: 0o755 });
+  await box.files.write('/on-lease', ON_LEASE, { mode: 0o755 });
+  t.match(
+    await box.exec('/busybox ip link set eth0 up && /busybox udhcpc -i eth0 -n -q -t 30 -s /on-lease'),
+    {
+      ok: true,
+    },
+  );
+  await expectReach(t, box, {
+    'mirror.test:8080': 'open',
+    [`${OTHER.public}:8080`]: 'open',
+    [`${MIRROR}:8080`]: 'refused',
+  });
+  t.match(await box.exec(`/busybox ping -c 1 -W 1 ${OTHER.public}`), { ok: false });
+  t.hasProps(await refusedOf(client, box.name), [`icmp ${OTHER.public}`, `tcp ${MIRROR}:8080`]);
 });
-await box.files.write('/busybox', readFileSync('/bin/busybox'), { mode: 0o755 });
-await box.files.write('/on-lease', ON_LEASE, { mode: 0o755 });
-t.match(await box.exec('/busybox ip link set eth0 up && /busybox udhcpc -i eth0 -n -q -t 30 -s /on-lease'), {
-  ok: true,
-});
-await expectReach(t, box, {
-  'mirror.test:8080': 'open',
-  [`${OTHER.public}:8080`]: 'open',
-  [`${MIRROR}:8080`]: 'refused',
-});
-t.match(await box.exec(`/busybox ping -c 1 -W 1 ${OTHER.public}`), { ok: false });
-t.hasProps(await refusedOf(client, box.name), [`icmp ${OTHER.public}`, `tcp ${MIRROR}:8080`]);
