@@ -41,6 +41,7 @@ from .types import (
     HistoryStep,
     InputResult,
     Measurement,
+    NetworkRules,
     OutputChunk,
     SandboxDetails,
     SandboxInfo,
