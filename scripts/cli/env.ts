@@ -37,5 +37,9 @@ export function env(options: { json?: boolean }): void {
   for (const [name, value] of variables) print(`export ${name}='${value.replaceAll("'", `'\\''`)}'`);
   if (!config.url && !config.listen && process.stdout.isTTY) {
     say('# This works on this machine only. "rollbox up --listen 0.0.0.0:4222" opens the node to others.');
+  } else if (!config.httpHost && process.stdout.isTTY) {
+    say(
+      '# The gateway\'s URLs work on this machine only. "rollbox up --http-host 0.0.0.0" opens it to others.',
+    );
   }
 }

@@ -1,6 +1,8 @@
 // Connecting to NATS as a caller, never as the node.
 import { randomUUID } from 'node:crypto';
+import { parseToken } from '../../actors/protocol/credentials.js';
 import { failure, hasCode } from '../../actors/protocol/errors.js';
+import { DEFAULTS } from '../../actors/protocol/limits.js';
 import type { Logger } from '../../actors/ports/world.js';
 import { connect, type ConnectOptions } from '../connect.js';
 import type { Dial } from './callers.js';
@@ -16,6 +18,8 @@ export function dialler({ url, tls }: Cluster, node: string, logger: Logger): Di
       url,
       tls,
       token,
+      // Whatever the daemon's own environment says.
+      project: parseToken(token)?.project ?? DEFAULTS.project,
       caller: `gateway on ${node}`,
       onProgress: (message) => logger.info({}, message),
     });
