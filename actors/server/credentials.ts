@@ -3,6 +3,7 @@ import { hashSync } from 'bcryptjs';
 import { hasItsProject, requireRight, stampOf } from '../credentials/authority.js';
 import { decideIssue, decideRevoke, withOffspring } from '../credentials/decide.js';
 import { infoOf, isInForce, type Credential } from '../credentials/records.js';
+import type { Random } from '../ports/world.js';
 import type { Tree } from '../projects/tree.js';
 import {
   CREDENTIAL_LIMITS,
@@ -10,9 +11,15 @@ import {
   HASH_COST,
   type CREDENTIAL_REQUESTS,
 } from '../protocol/credentials.js';
+import { sha256 } from '../protocol/codec.js';
 import { failure } from '../protocol/errors.js';
 import type { Request } from '../protocol/operations.js';
 import type { Handler, Parts } from './parts.js';
+
+/** Given only a cost, bcrypt would draw a salt past the port. */
+function hashOf(secret: string, random: Random): string {
+  return hashSync(secret, `$2b$${String(HASH_COST).padStart(2, '0')}$${sha256(random.id()).slice(0, 22)}`);
+}
 
 /** The same words whether a project is missing or another's, so that they tell nothing. */
 function requireBelow(tree: Tree, project: string, actor: string): string {
@@ -40,7 +47,7 @@ const issue: Handler<'credential-issue'> = async (parts, actor, request, holder)
   const issuedAtMs = Math.round(context.clock.nowMs());
   const wanted: Credential = {
     id: credentialIdOf(request.secret),
-    hash: hashSync(request.secret, HASH_COST),
+    hash: hashOf(request.secret, context.random),
     project,
     projectStamp,
     readOnly: request.readOnly ?? false,
