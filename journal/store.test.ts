@@ -253,3 +253,13 @@ await t.test('a real member of an unsafe cluster is refused, even for one replic
     message: /unsafe in a cluster/,
   });
 });
+
+await t.test("a store from before projects gains their subject, and keeps the nodes' journals", async (t) => {
+  const server = await startServer(t);
+  await (await openStore(t, server)).journal.append('node.n1', bytes('old'), 0);
+  const { manager } = await observe(t, server);
+  await manager.streams.update('ROLLBOX_NODES', { subjects: ['rollbox-journal.v1.node.*'] });
+  const { journal } = await openStore(t, server);
+  t.type(await journal.append('project.tree', bytes('new'), 0), 'number');
+  t.same(await journal.nodes(), ['n1']);
+});

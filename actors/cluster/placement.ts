@@ -17,7 +17,7 @@ const RETRY_MS = 100;
 /** A creation that nobody has asked about for this long is dropped: its worker is gone. */
 const ABANDONED_MS = 5000;
 
-/** How long a name's next attempt waits for quota, which the attempt before it holds until it is cleaned up. */
+/** How long a creation waits for quota that may be held by its name's last attempt, or by a copy of itself. */
 const SUCCESSION_MS = 10_000;
 const PARKED_MS_MAX = 2000;
 
@@ -28,6 +28,8 @@ export interface Ticket {
   readonly creation: Creation;
   readonly issuedAtMs: number;
   wantedUntilMs: number;
+  /** A node was asked and did not answer. */
+  inDoubt?: boolean;
   /** The node that has created the sandbox. */
   readonly placed: Promise<string>;
   readonly resolve: (node: string) => void;
@@ -181,7 +183,7 @@ export class Placement {
     try {
       const outcome = await (target === 'here'
         ? this.supervisor.create(creation)
-        : this.forward(creation, target));
+        : this.forward(ticket, target));
       if (outcome === 'raced') {
         // Only a worker that is still alive asks again, so a dead one's creation never takes over a sandbox.
         const details = { retryAfterMs: 0 };
@@ -210,7 +212,7 @@ export class Placement {
     const paced = error.details.resource === 'creationsPerSecond';
     const patienceMs = Math.min(
       settings.queueWaitMs / 2,
-      paced ? Infinity : ticket.creation.head > 0 ? SUCCESSION_MS : 0,
+      paced ? Infinity : ticket.creation.head > 0 || ticket.inDoubt ? SUCCESSION_MS : 0,
     );
     // The longer it has waited, the more others wait too.
     const backOffMs = Math.min(PARKED_MS_MAX, RETRY_MS + ageMs / 4) * random.fraction();
@@ -225,17 +227,17 @@ export class Placement {
     return true;
   }
 
-  private async forward(creation: Creation, peer: Peer): Promise<CreationOutcome> {
+  private async forward(ticket: Ticket, peer: Peer): Promise<CreationOutcome> {
     peer.sent++;
     try {
-      const { outcome, report } = await ask(this.context, peer.node, 'create', creation);
+      const { outcome, report } = await ask(this.context, peer.node, 'create', ticket.creation);
       peer.report = report;
       peer.reportedAtMs = this.context.clock.monotonicMs();
       return outcome;
     } catch (error) {
       if (!(error instanceof NoReply)) throw error;
       // It may have created the sandbox all the same. Then the next node's conditional append fails.
-      peer.unreachable = true;
+      peer.unreachable = ticket.inDoubt = true;
       return 'refused';
     } finally {
       peer.sent--;

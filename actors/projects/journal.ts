@@ -12,6 +12,8 @@ import { Tree } from './tree.js';
 
 /** An entry takes no further decision once it has this many events. */
 const EVENTS_PER_ENTRY = 250;
+/** So many events take about as much room as an entry's own fields and padding. */
+const EVENTS_AS_AN_ENTRY = 2;
 const WAITING_MAX = 20_000;
 
 /** The tree as it will be if the entry that is being made is stored. */
@@ -40,7 +42,8 @@ export class ProjectJournal {
   /** A replay that began after a purge, until it has met everything again. */
   private partial: { readonly tree: Tree; readonly from: number } | null = null;
   private counter = -1;
-  private entriesSinceRestating = 0;
+  /** In entries, since the last compaction began. */
+  private grownBy = 0;
   private restatingAt = 0;
   private compacting = false;
   private waiting: Waiting[] = [];
@@ -145,9 +148,9 @@ export class ProjectJournal {
   private fold(counter: number, events: readonly ProjectEvent[], sequence: number): void {
     assert(counter > this.counter, `its counter is ${counter} where ${this.counter + 1} is due`);
     if (counter > this.counter + 1) this.partial = { tree: new Tree(), from: sequence };
-    this.entriesSinceRestating++;
+    this.grownBy += 1 + events.length / EVENTS_AS_AN_ENTRY;
     for (const event of events) {
-      if (event.type === 'restating') [this.entriesSinceRestating, this.restatingAt] = [0, sequence];
+      if (event.type === 'restating') [this.grownBy, this.restatingAt] = [0, sequence];
       else if (event.type !== 'restated') (this.partial ?? this).tree.apply(event);
       else if (this.partial && event.from >= this.partial.from)
         [this.tree, this.partial] = [this.partial.tree, null];
@@ -158,8 +161,8 @@ export class ProjectJournal {
 
   private compactIfDue(): void {
     const { context } = this;
-    const entriesMax = Math.max(context.settings.compactAfterEntries, this.tree.size / 4);
-    if (this.compacting || this.entriesSinceRestating <= entriesMax) return;
+    const entriesMax = context.settings.compactAfterEntries + 2 * this.tree.factCount;
+    if (this.compacting || this.grownBy <= entriesMax) return;
     this.compacting = true;
     const compacted = this.compact().finally(() => (this.compacting = false));
     detach(context, 'compact the journal of projects', compacted);

@@ -70,6 +70,11 @@ export class Tree {
     return this.root.used.subProjects / UNIT;
   }
 
+  /** About how many events it takes to say everything. */
+  get factCount(): number {
+    return [...this.sharing.values()].reduce((sum, { size }) => sum + size, this.size + this.terms.size);
+  }
+
   get(id: string): ProjectRecord | null {
     return this.accounts.get(id)?.record ?? null;
   }

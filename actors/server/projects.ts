@@ -28,9 +28,10 @@ async function announce({ steward, supervisor }: Parts, project: ProjectInfo): P
 }
 
 const create: Handler<'project-create'> = async (parts, actor, request) => {
-  const { clock, random } = parts.context;
+  const { clock, random, gauge } = parts.context;
   const id = projectIdOf(request.parent ?? actor, request.name);
   const project = await commit(parts, (draft) => {
+    if (!draft.tree.get(id)) gauge.requireRoomFor('sandboxes');
     draft.record(
       decideCreate(draft.tree, request, { actor, nowMs: Math.round(clock.nowMs()), uid: random.id() }),
     );

@@ -132,7 +132,9 @@ export class Nemesis {
           settings.graceMs * dice.between(1.1, 2),
         );
       case 'operator': {
-        const child = dice.pick(stage.facts.live().filter(({ created }) => created.parent));
+        const child = dice.pick(
+          stage.facts.live().filter((one) => one.created.parent && !stage.quotas.isLimited(one)),
+        );
         return child && dice.chance(0.5)
           ? this.operator.act(child.created.name)
           : this.operator.act(rollout.program.name);

@@ -35,7 +35,7 @@ export const QUOTA_BUGS: Record<string, PlantedBug> = {
     showsIn,
     plant: () => patch(Account, 'takes', (account, _takes, resource) => account.committed[resource]),
   },
-  'a dead node keeps its share of a quota': {
+  'quota that a crash leaves held is never given back': {
     caughtBy: 'no-leak',
     showsIn,
     plant: () => patch(Tree, 'sharesOf', () => []),
