@@ -8,6 +8,7 @@ import { addUiCommand } from '../ui/flags.js';
 import { addCredentialCommands } from './credential-group.js';
 import { addImageCommands } from './image/group.js';
 import { addNodeFlags } from './node-flags.js';
+import { addProjectCommands } from './project/group.js';
 import { addSimCommand } from './sim.js';
 import { allowed, duration, each, memory, notNegative, pairs, positive, whole } from './values.js';
 
@@ -271,6 +272,7 @@ Exit code: 0 on success; 1 if Rollbox or its machines failed; 2 for a wrong comm
   addArchiveCommands(program);
   addUiCommand(program);
   addImageCommands(program);
+  addProjectCommands(program);
   addCredentialCommands(program);
   addNodeCommands(program);
   addSimCommand(program);

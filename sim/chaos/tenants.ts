@@ -126,7 +126,7 @@ export class Tenants {
     } catch (error) {
       if (!(error instanceof RollboxError)) verdict.threw(error);
       else if (
-        error.code === 'internal' ||
+        (error.code === 'internal' && !('backend-failure' in this.stage.world.faults.counts)) ||
         (error.blame !== 'platform' && (error.blame !== 'caller' || !EXCUSABLE.includes(error.code)))
       )
         verdict.violate('blame', `A tenant gets ${error.code}: ${error.message}`);
