@@ -54,6 +54,17 @@ await t.test('an honest answer from the same stand-in is taken', async (t) => {
   box.guest.close();
 });
 
+await t.test('a guest from before ports is never asked for one, and goes on working', async (t) => {
+  const asked: number[] = [];
+  const options = await liar(t, welcome(), (id) => end(0, 2, 'ab').frame(asked[asked.push(id) - 1]));
+  const box = new Driver((await connectGuest(options))!, options.placement);
+  const refusal = await errorOf(box.guest.port({ kind: 'open', connection: 'c', port: 80, waitMs: 0 }));
+  t.match(refusal, { code: 'unsupported', message: /release without ports/ });
+  t.same(asked, []);
+  t.has(await box.exec('true'), { out: 'ab' });
+  box.guest.close();
+});
+
 const lies: Record<string, (id: number) => Buffer> = {
   'a frame of 4 GiB': () => Buffer.from('ffffffff', 'hex'),
   'an empty frame': () => Buffer.alloc(4),

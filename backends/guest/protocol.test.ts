@@ -2,6 +2,7 @@
 // testing/protocol-1.json is never rewritten: a change to the protocol is a new version with a sample of its own.
 import { join } from 'node:path';
 import t from 'tap';
+import { ownerRequest, portRequest } from './ports.js';
 import * as replies from './replies.js';
 import { Secrets } from './secrets.js';
 import { BareGuest, compileGuest, GUEST_FOLDER, run, scratchFolder } from './testing/bare-guest.js';
@@ -66,9 +67,22 @@ await t.test('the parser and the output ring survive fuzzing under ASan and UBSa
     '-fno-sanitize-recover=all',
   ];
   await run('gcc', [...flags, '-o', fuzz, ...sources], { cwd: GUEST_FOLDER });
+  const port = {
+    connection: 'c',
+    port: 80,
+    offset: 1,
+    data: Buffer.from('ab'),
+    end: true,
+    reset: true,
+    waitMs: 1,
+  };
+  const added = [
+    ...['open', 'write', 'read', 'close'].map((kind) => portRequest({ ...port, kind })),
+    ownerRequest('a'),
+  ];
   for (const seed of [1, 2, 3]) {
     const running = run(fuzz, [`${seed}`, `${ROUNDS}`]);
-    running.child.stdin!.end(Buffer.concat(frames));
+    running.child.stdin!.end(Buffer.concat([...frames, ...added.map((writer) => writer.frame(1))]));
     const accepted = Number((await running).stdout);
     t.ok(accepted > ROUNDS / 20 && accepted < ROUNDS / 2, `seed ${seed}: ${accepted} mutants were accepted`);
   }

@@ -42,7 +42,10 @@ export async function withWorker<T>(work: (client: Client) => Promise<T>): Promi
 }
 
 /** For commands that look at a cluster or manage it. They start nothing. */
-export async function withCluster<T>(work: (client: Client) => Promise<T>): Promise<T> {
+export async function withCluster<T>(
+  work: (client: Client) => Promise<T>,
+  retryForMs = QUESTION_RETRY_MS,
+): Promise<T> {
   const home = homeFolder();
   if (!process.env.ROLLBOX_URL && !localNode(home)) {
     throw failure(
@@ -50,5 +53,5 @@ export async function withCluster<T>(work: (client: Client) => Promise<T>): Prom
       `No node is running in ${home}. Start one with "rollbox up", or set ROLLBOX_URL to reach another.`,
     );
   }
-  return using(QUESTION_RETRY_MS, work);
+  return using(retryForMs, work);
 }

@@ -133,6 +133,23 @@ Exit code: 0 if every rollout passed, failed or is done; 1 if any ended in an er
   addSandboxFlags(shell)
     .addHelpText('after', `${examples('rollbox shell', 'rollbox shell run7/task42')}\n${RELAY_HELP}`)
     .action(async (name, options) => (await import('./shell.js')).shell(name, options));
+
+  program
+    .command('forward')
+    .summary('reach a server inside a sandbox')
+    .description(
+      "Listens on this machine's loopback, prints the URL, and carries each connection into the sandbox.",
+    )
+    .argument('<name>')
+    .argument('<port>', "the server's port, inside the sandbox", whole(1, 65_535))
+    .option('--local-port <port>', 'listen on this port (default: a free one)', whole(1, 65_535))
+    .option('--wait <duration>', 'first wait this long for the server to listen', duration)
+    .option('--json', JSON_HELP)
+    .addHelpText(
+      'after',
+      examples('rollbox forward scratch 8000', 'rollbox forward scratch 5432 --local-port 5432'),
+    )
+    .action(async (name, port, options) => (await import('./forward.js')).forward(name, port, options));
 }
 
 function addSandboxCommands(program: Command): void {

@@ -166,6 +166,9 @@ async function prepare(call: Call, earlier: Origin | null): Promise<Preparation>
   const notes = await requireSecrets(source, sandbox, events, call.secrets ?? {});
   const later = events.find((event) => event.type === 'step-accepted' && event.number > at);
   if (later) notes.push(`Step ${at + 1} began before step ${at} ended, and was not run.`);
+  const ports = events.flatMap((event) => (event.type === 'port-opened' ? [event.port] : []));
+  if (ports.length > 0)
+    notes.push(`What callers sent to port ${ports.join(', ')} was not recorded, so it was not sent again.`);
   const recorded = await restoredOptions(link, creationOf(trajectory), signal);
   const { idleTimeoutMs, lifetimeMs } = call;
   const options = { ...recorded, ...(idleTimeoutMs && { idleTimeoutMs }), ...(lifetimeMs && { lifetimeMs }) };

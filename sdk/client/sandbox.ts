@@ -12,6 +12,7 @@ import { fork } from './fork.js';
 import type { Link } from './link.js';
 import { readOutput } from './output.js';
 import { fetchPayload, outgoing } from './payloads.js';
+import { Ports } from './ports.js';
 import { Process, Terminal } from './process.js';
 import { remember } from './remember.js';
 import { askUntilSettled } from './rest.js';
@@ -95,6 +96,10 @@ export class Sandbox {
 
   get files(): Files {
     return (this.#files ??= new Files(this.#steps, this.#transfers));
+  }
+
+  get ports(): Ports {
+    return new Ports(this.#steps);
   }
 
   /** Only a full VM has these three. */

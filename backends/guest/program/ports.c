@@ -17,7 +17,11 @@
 #define CONNECTIONS_MAX 256
 // The kernel doubles it.
 #define SOCKET_BUFFER_BYTES (128 << 10)
-#define LEASE (60 * SECOND)
+// A test compiles a shorter one in.
+#ifndef LEASE_MS
+#define LEASE_MS 60000
+#endif
+#define LEASE (LEASE_MS * MILLISECOND)
 #define CLOSED_KEPT 4096
 
 // In the order of STATUSES in ../ports.ts.

@@ -144,6 +144,8 @@ async def _prepare(
     notes = await require_secrets(source, sandbox, events, settings.get("secrets", {}))
     if any(event["type"] == "step-accepted" and event["number"] > at for event in events):
         notes.append(f"Step {at + 1} began before step {at} ended, and was not run.")
+    if ports := ", ".join(str(event["port"]) for event in events if event["type"] == "port-opened"):
+        notes.append(f"What callers sent to port {ports} was not recorded, so it was not sent again.")
     clocks: Wire = {name: settings[name] for name in ("idleTimeoutMs", "lifetimeMs") if name in settings}
     labels: Wire = dict(sandbox.labels) if settings.get("copyLabels") else {}
     request = {

@@ -14,6 +14,7 @@ from ._commands import command_draft, run_command
 from ._files import Files
 from ._link import Link, random_id
 from ._opener import ask_until_settled, until_open
+from ._ports import Ports
 from ._process import Process, Terminal
 from ._remember import remember
 from ._results import data_of, result_of
@@ -73,6 +74,10 @@ class Sandbox:
     @property
     def files(self) -> Files:
         return Files(self._steps)
+
+    @property
+    def ports(self) -> Ports:
+        return Ports(self._steps)
 
     @property
     def keyboard(self) -> Keyboard:

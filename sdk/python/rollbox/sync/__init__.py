@@ -174,6 +174,10 @@ class Sandbox(Blocking[_sandbox.Sandbox]):
         return Files(self._inner.files)
 
     @property
+    def ports(self) -> Ports:
+        return Ports(self._inner.ports)
+
+    @property
     def keyboard(self) -> Keyboard:
         return Keyboard(self._inner.keyboard)
 
