@@ -21,7 +21,7 @@ t.test('docs/cli.md has every command and flag, and no other flag', async (t) =>
       .filter((words) => !manual.includes(words)),
     [],
   );
-  t.strictSame(new Set(manual.match(/(?<=`(-\w, )?)--[a-z][a-z-]*/g)), flags);
+  t.strictSame(new Set(manual.match(/(?<=`(-\w, )?)--[a-z][a-z0-9-]*/g)), flags);
 });
 
 t.test('fault offers the kinds that a node knows', async (t) => {

@@ -191,6 +191,7 @@ await t.test("refusals come in E2B's form, and make nothing", async (t) => {
     Sandbox.create({ network: { egressProxy: { address: 'proxy.test:1' } } }),
     /501.*egressProxy/,
   );
+  await t.rejects(Sandbox.create({ network: { allowPublicTraffic: true } }), /501.*allowPublicTraffic/);
   await t.rejects(Sandbox.create({ metadata: { 'rollbox:api': 'x' } }), /400.*unknown field "api"/);
   await t.rejects(Sandbox.create({ timeoutMs: 31 * 24 * HOUR_MS }), /400.*timeout/);
   const response = await fetch(`${http}/volumes`, { headers: { 'x-api-key': variables.E2B_API_KEY } });

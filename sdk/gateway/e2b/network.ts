@@ -26,7 +26,7 @@ const update = creationNetwork.extend({ allow_internet_access: z.boolean().nulli
  */
 export function rulesFor(
   { settings }: Visit,
-  { allowOut, denyOut, allowPublicTraffic, ...others }: z.infer<typeof creationNetwork>,
+  { allowOut, denyOut, ...others }: z.infer<typeof creationNetwork>,
   wantsInternet: boolean | null | undefined,
 ): NetworkRules {
   refuseUnsupported(
