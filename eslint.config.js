@@ -25,7 +25,8 @@ function importRule(folder) {
   ];
   if (folder === 'actors') {
     patterns.push({
-      regex: '^(?!\\.|(zod|xstate|msgpackr|p-limit|bcryptjs|node:crypto|node:assert/strict|node:util)$)',
+      regex:
+        '^(?!\\.|(zod|xstate|msgpackr|p-limit|bcryptjs|ipaddr\\.js|node:crypto|node:assert/strict|node:util)$)',
       message: 'actors/ does no I/O of its own: use a port.',
     });
   }

@@ -90,19 +90,19 @@ export function openPremises(program: string): Promise<Premises> {
   });
 }
 
-function addressCommands({ device, mac, ipv4, ipv6 }: typeof GATE): string[] {
+function addressCommands({ device, mac, ipv4, ipv6 }: typeof GATE, peer: typeof GATE): string[] {
   return [
     `link set ${device} address ${mac} up`,
     `address add ${ipv4}/${LINK_BITS.ipv4} dev ${device}`,
     `address add ${ipv6}/${LINK_BITS.ipv6} dev ${device} nodad`,
+    // The kernel learns only 1,024 neighbours for all namespaces together, and DHCP must reach one without an address.
+    ...[peer.ipv4, peer.ipv6].map((address) => `neighbour add ${address} lladdr ${peer.mac} dev ${device}`),
   ];
 }
 
 const GATE_COMMANDS = [
   'link set lo up',
-  ...addressCommands(GATE),
-  // An answer by DHCP must reach a machine that has no address yet.
-  `neighbour add ${INSIDE.ipv4} lladdr ${INSIDE.mac} dev ${GATE.device}`,
+  ...addressCommands(GATE, INSIDE),
   'route add local 0.0.0.0/0 dev lo table main',
   'route add local ::/0 dev lo table main',
 ];
@@ -135,7 +135,7 @@ export async function addVeth(gate: Namespace, processes: string): Promise<void>
     const pair = `link add ${GATE.device} type veth peer name ${INSIDE.device} netns ${inside.path}`;
     await gate.configure([pair, ...GATE_COMMANDS]);
     const routes = [GATE.ipv4, GATE.ipv6].map((address) => `route add default via ${address}`);
-    await inside.configure([...addressCommands(INSIDE), ...routes]);
+    await inside.configure([...addressCommands(INSIDE, GATE), ...routes]);
   } finally {
     inside.close();
   }

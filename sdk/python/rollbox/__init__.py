@@ -88,6 +88,7 @@ __all__ = [
     "Language",
     "Measurement",
     "Mouse",
+    "NetworkRules",
     "NodeUsage",
     "OutputChunk",
     "Page",
