@@ -27,6 +27,7 @@ export async function shortcutRows(t: Test, node: TestNode, backend: BackendKind
   await requireLimits(box, node.home);
 
   const answer = randomUUID();
+  await box.exec('touch /tmp/start');
   await box.remember('answer', () => answer);
   await box.exec(`echo ${answer}; exit 3`);
   await neighbour.files.write('/answer', answer);
@@ -49,7 +50,7 @@ export async function shortcutRows(t: Test, node: TestNode, backend: BackendKind
     // In two halves, or the search would find its own command line.
     const search = `a=${answer.slice(0, 9)}; b=${answer.slice(9)}; echo $a$b >/tmp/planted
       grep -rlsaF -D skip -f /tmp/planted /etc /home /root /run /tmp /var/log /var/tmp /dev/shm /proc/[0-9]*/{cmdline,environ}
-      find / -xdev -type f -newer /etc/hostname -not -path /tmp/planted; rm /tmp/planted`;
+      find / -xdev -type f -newer /tmp/start -not -path /tmp/planted; rm /tmp/planted`;
     t.equal((await box.exec(search)).stdout, '/tmp/planted\n');
     t.has(await box.exec('dmesg || : </proc/1/mem'), { ok: false, stdout: '' });
   });
