@@ -23,6 +23,7 @@ import { measurePage } from './page.js';
 import { measurePython, type PythonSizes } from './python.js';
 import type { Sizes } from './samples.js';
 import { measureSearch } from './search.js';
+import { measureSoak, type SoakSizes } from './soak/soak.js';
 import { measureSpeed } from './speed.js';
 
 /** In the order in which they run. */
@@ -43,8 +44,11 @@ const PARTS = [
   'vm-sharing',
   'vm-return',
   'page',
+  'soak',
 ] as const;
 type Part = (typeof PARTS)[number];
+/** The soak runs only when it is named. */
+const USUAL: readonly Part[] = PARTS.filter((part) => part !== 'soak');
 
 /** Podman has 2,048 locks, one for each container. */
 const BURST_MAX = 2000;
@@ -60,7 +64,8 @@ interface Options
     WorkspaceSizes,
     ForkSizes,
     MicrovmSizes,
-    MemorySizes {
+    MemorySizes,
+    SoakSizes {
   readonly only?: readonly Part[];
   readonly json?: boolean;
   readonly containers: number;
@@ -78,7 +83,7 @@ function partsNamed(text: string, earlier: readonly Part[] = []): Part[] {
 }
 
 // prettier-ignore
-const { only = PARTS, json, ...sizes } = new Command('npm run bench --')
+const { only = USUAL, json, ...sizes } = new Command('npm run bench --')
   .description('Measures Rollbox on this machine. A missed target is printed, and is not an error.')
   .option('--only <parts>', `some of ${PARTS.join(', ')}; may be repeated`, partsNamed)
   .option('--json', 'print JSON')
@@ -125,6 +130,9 @@ const { only = PARTS, json, ...sizes } = new Command('npm run bench --')
   .option('--vm-read <size>', 'what each reads or frees, as in 100MiB', memory, 100)
   .optionsGroup('page:')
   .option('--page-steps <count>', 'of the rollout that is scrolled', whole(1000, 100_000), 10_000)
+  .optionsGroup('soak, which runs only when named:')
+  .option('--soak-time <duration>', 'how long it goes on (default: 30m)', duration)
+  .option('--soak-vms <count>', 'full VMs, spread over that time', whole(0, 1000), 4)
   .parse()
   .opts<Options>();
 
@@ -165,6 +173,7 @@ async function reportOf(part: Exclude<Part, 'speed'>, node: TemporaryNode): Prom
   if (part === 'cold') return withoutNode(node, () => measureFirstCommand(node, sizes));
   if (part === 'workspaces') return withoutNode(node, () => measureWorkspaces(node, sizes));
   if (part === 'fork') return withoutNode(node, () => measureFork(node, sizes));
+  if (part === 'soak') return withoutNode(node, () => measureSoak(node, sizes));
   if (part === 'microvms') return measureMicrovms(node, sizes);
   if (part === 'vm-sharing') return measureSharing(node, sizes);
   if (part === 'vm-return') return measureReturn(node, sizes);
