@@ -59,10 +59,22 @@ export function decideIssue(all: readonly Credential[], wanted: Credential): Cre
       `A credential can have at most ${CREDENTIAL_LIMITS.depth} issuers above it. Issue it from one higher up.`,
     );
   }
-  if (withOffspring(all, new Set(chain)).length >= CREDENTIAL_LIMITS.family)
+  if (
+    all.length >= CREDENTIAL_LIMITS.family &&
+    withOffspring(all, new Set(chain)).length >= CREDENTIAL_LIMITS.family
+  )
     throw full(`${CREDENTIAL_LIMITS.family} credentials stem from ${chain.at(-1)}, which is the limit.`);
   const endMs = Math.min(wanted.expiresAtMs ?? Infinity, issuer.expiresAtMs ?? Infinity);
   return [{ type: 'issued', credential: { ...wanted, expiresAtMs: endMs === Infinity ? null : endMs } }];
+}
+
+/** The records as a later decision in the same entry must see them. */
+export function evolve(all: readonly Credential[], event: CredentialEvent, nowMs: number): Credential[] {
+  if (event.type === 'issued') return [...all, event.credential];
+  const ids = new Set(event.ids);
+  return all.map((credential) =>
+    ids.has(credential.id) ? { ...credential, revokedAtMs: nowMs } : credential,
+  );
 }
 
 export function decideRevoke(doomed: readonly Credential[]): CredentialEvent[] {

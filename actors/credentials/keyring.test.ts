@@ -117,3 +117,23 @@ await t.test(
     }
   },
 );
+
+await t.test('decisions that share an entry see each other, and a refusal spoils no other', async (t) => {
+  const { context, nodes } = cluster(1);
+  const [node] = nodes;
+  const outcomes = await Promise.allSettled([
+    issue(node, 'a'),
+    issue(node, 'a'),
+    issue(node, 'b', { issuedBy: 'a' }),
+    revoke(node, 'a'),
+    issue(node, 'c', { issuedBy: 'b' }),
+    issue(node, 'd'),
+  ]);
+  t.strictSame(
+    outcomes.map(({ reason }) => reason?.code ?? 'ok'),
+    ['ok', 'ok', 'ok', 'ok', 'denied', 'ok'],
+  );
+  t.equal(context.messages.length, 1);
+  await t.rejects(node.require('b'), { code: 'denied' });
+  await t.resolves(node.require('d'));
+});

@@ -36,12 +36,15 @@ interface Statement {
   readonly credential: Credential;
   /** Of the entry that last stated it. */
   readonly sequence: number;
-  readonly counter: number;
+  /** The `eventCount` then. */
+  readonly position: number;
 }
 
 export class CredentialRecords {
   head = 0;
   counter = 0;
+  /** How many this process has folded. */
+  eventCount = 0;
   /** In the order of their entries. */
   private statements = new Map<string, Statement>();
   private readAtMs = -Infinity;
@@ -105,10 +108,15 @@ export class CredentialRecords {
     // What was purged unread may have revoked some. All that still count are stated from here on.
     if (counter !== this.counter + 1) this.statements = new Map();
     for (const event of events) {
+      this.eventCount++;
       if (event.type === 'issued') {
         const { credential } = event;
         this.statements.delete(credential.id);
-        this.statements.set(credential.id, { credential, sequence: stored.sequence, counter });
+        this.statements.set(credential.id, {
+          credential,
+          sequence: stored.sequence,
+          position: this.eventCount,
+        });
         continue;
       }
       assert.equal(event.type, 'revoked', 'its event is unknown');

@@ -47,7 +47,7 @@ const issue: Handler<'credential-issue'> = async (parts, actor, request, holder)
   const issuedAtMs = Math.round(context.clock.nowMs());
   const wanted: Credential = {
     id: credentialIdOf(request.secret),
-    hash: hashOf(request.secret, context.random),
+    hash: '',
     project,
     projectStamp,
     readOnly: request.readOnly ?? false,
@@ -57,7 +57,13 @@ const issue: Handler<'credential-issue'> = async (parts, actor, request, holder)
     expiresAtMs: request.expiresInMs == null ? null : issuedAtMs + Math.ceil(request.expiresInMs),
     revokedAtMs: null,
   };
-  await keyring.commit((all) => decideIssue(all, wanted));
+  let hash: string | null = null;
+  await keyring.commit((all) => {
+    // Hashing takes milliseconds, so neither a repeat nor a refusal pays for it.
+    if (decideIssue(all, wanted).length === 0) return [];
+    hash ??= hashOf(request.secret, context.random);
+    return decideIssue(all, { ...wanted, hash });
+  });
   await keyring.awaitGate();
   const stored = keyring.records.get(wanted.id);
   if (!stored) throw failure('unavailable', 'The journal gave a stale answer. Try again.');
