@@ -21,11 +21,11 @@ import { launchInstructions } from './launch.js';
 import { LayerVerdicts, failedLayer, firstLedger, readLedger, unreadable } from './layer-verdict.js';
 import { type KillLedger, MemoryVerdicts, NO_KILLS } from './memory-verdict.js';
 import { Overcommit, type Resident } from './overcommit.js';
-import { resolverOf } from './resolver.js';
+import { resolverOf } from '../images/resolver.js';
 import { type ShortageWatch, shortageFile } from './shortage-watch.js';
 import { SnapshotCounts } from './snapshot-stack.js';
 import { Snapshots } from './snapshot.js';
-import { StartSlots } from './start-slots.js';
+import { StartSlots } from '../host/start-slots.js';
 import { readState, saveState } from './state.js';
 import { type Site, type Workshop, openWorkshop } from './workshop.js';
 

@@ -1,43 +1,31 @@
 // The backend port, on QEMU machines that are restored from a template.
-import { availableParallelism } from 'node:os';
 import pLimit from 'p-limit';
-import type { Backend, DiskUse, Guest, Placement } from '../../actors/ports/backend.js';
-import { RollboxError, failure, hasCode, messageOf } from '../../actors/protocol/errors.js';
-import type { Reclaimable } from '../../actors/protocol/events.js';
-import type { Use } from '../../actors/protocol/info.js';
+import type { Backend, Placement } from '../../actors/ports/backend.js';
 import { DEFAULTS } from '../../actors/protocol/limits.js';
 import type { ResolvedImage } from '../../actors/protocol/options.js';
-import { resolverOf } from '../container/resolver.js';
-import { StartSlots } from '../container/start-slots.js';
-import { lostError } from '../guest/link.js';
+import { MachineBackend, STARTS_AT_ONCE, type MachineOptions } from '../guest/machine/backend.js';
 import { InitClient } from '../guest/machine/init-client.js';
 import { type MachineGuest, connectMachineGuest } from '../guest/machine/machine-guest.js';
-import { MachineReclaimer } from '../guest/machine/reclaim.js';
 import { snapshotFiles } from '../guest/machine/snapshot.js';
-import { FirstUse } from '../host/qemu/first-use.js';
-import type { MachineSite } from '../host/qemu/qemu-process.js';
-import { Runner } from '../host/qemu/runner.js';
-import { openToolkit } from '../host/qemu/toolkit.js';
+import { FirstUse, type Say } from '../host/qemu/first-use.js';
+import type { Machine } from '../host/qemu/machine.js';
+import type { Toolkit } from '../host/qemu/toolkit.js';
 import { turns } from '../host/qemu/turns.js';
 import { type MemoryImage, memoryOf } from '../images/memory-image.js';
+import { resolverOf } from '../images/resolver.js';
 import { readImage } from '../images/store.js';
 import { shapeOf } from './hardware.js';
-import { type Kit, type Say, openKit } from './kit.js';
+import { type Kit, openKit } from './kit.js';
 import { restoreMemory } from './memory/restore.js';
 import { discardSnapshot, snapshotMemory } from './memory/save.js';
 import { Starter } from './start.js';
 import { Templates } from './templates.js';
 import { UnpackedLayers } from './unpacked-layers.js';
 
-/** More at once only makes each slower. */
-const AT_ONCE = Math.min(2 * availableParallelism(), 64);
 /** A start that takes longer is waiting for a store or is best-effort, and must keep no other waiting. */
 const TURN_MS = 10_000;
 
-export interface MicrovmOptions {
-  readonly site: MachineSite;
-  /** Installs the system's packages, on first use. */
-  readonly install?: (say: Say) => Promise<void>;
+export interface MicrovmOptions extends MachineOptions {
   /** False has every machine read its layers as disks, into a cache of its own. For comparison. */
   readonly sharesLayers?: boolean;
   /** True has machines keep the pages that they free. For comparison. */
@@ -51,85 +39,15 @@ interface Works {
   readonly starter: Starter;
 }
 
-/** Does nothing, and needs nothing, until its first sandbox. */
-export class MicrovmBackend implements Backend {
-  readonly kind = 'microvm';
+export class MicrovmBackend extends MachineBackend<MachineGuest> {
   readonly resolve: Backend['resolve'];
-  readonly runner: Runner;
   readonly works = new FirstUse((say) => this.#setUp(say));
-  readonly #guests = new Map<string, MachineGuest>();
-  readonly #mounting = new StartSlots(AT_ONCE);
-  readonly #inTurn = turns(AT_ONCE, TURN_MS);
-  readonly #adopting = pLimit(AT_ONCE);
-  readonly #reclaimer: MachineReclaimer;
+  readonly #inTurn = turns(STARTS_AT_ONCE, TURN_MS);
+  readonly #adopting = pLimit(STARTS_AT_ONCE);
 
   constructor(private readonly options: MicrovmOptions) {
-    const { site } = options;
-    const toolkit = new FirstUse(() => openToolkit(site));
-    this.resolve = resolverOf(site.store, { restoresMemory: true });
-    this.runner = new Runner(site, this.kind, async () => this.works.value?.kit.toolkit ?? toolkit.get());
-    this.#reclaimer = new MachineReclaimer(this.runner);
-  }
-
-  async create(placement: Placement): Promise<Guest> {
-    const say = (message: string): void => placement.onProgress?.(message);
-    try {
-      const memory = memoryOf(placement.spec.image);
-      if (memory) return await this.#goOnFrom(memory, placement, await this.works.get(say));
-      const { templates, starter } = await this.works.get(say);
-      const template = await templates.of(
-        { ...shapeOf(placement.spec), keepsFreePages: this.options.keepsFreePages },
-        say,
-      );
-      await this.#mount(placement.spec.image.layers);
-      const guest = await this.#inTurn(async () =>
-        this.#connect(placement, null, await starter.start(placement, template)),
-      );
-      if (!guest) throw new Error('another guest answered');
-      return guest;
-    } catch (error) {
-      if (error instanceof RollboxError && !hasCode(error, 'lost')) throw error;
-      throw failure(
-        'start-failed',
-        `The microVM did not start (${messageOf(error)}). Run "rollbox doctor" on this node.`,
-      );
-    }
-  }
-
-  async adopt(placement: Placement, openSteps: readonly number[]): Promise<Guest | null> {
-    const { id, incarnation } = placement;
-    if (!(await this.runner.has(id, incarnation))) return null;
-    this.#disconnect(id, 'detach');
-    const machine = await this.runner.adopt(id, incarnation);
-    if (!machine) return null;
-    await discardSnapshot(machine.berth.folder);
-    const connect = (): Promise<MachineGuest | null> =>
-      this.#connect(placement, openSteps, { machine, init: new InitClient(machine) });
-    const guest = await (machine.state === 'saved' ? this.#adopting(connect) : connect());
-    // An earlier daemon may have left it standing still.
-    if (machine.state === 'running') guest?.init.setTime().catch(() => {});
-    return guest;
-  }
-
-  crashOf(id: string): Promise<string | null> {
-    return this.runner.crashOf(id);
-  }
-
-  destroy(id: string): Promise<void> {
-    this.#disconnect(id, 'close');
-    return this.runner.destroy(id);
-  }
-
-  async freeze(id: string): Promise<void> {
-    await this.guestOf(id).freeze();
-  }
-
-  async thaw(id: string): Promise<void> {
-    await this.guestOf(id).thaw();
-  }
-
-  reclaim(id: string, what: Reclaimable): Promise<number> {
-    return this.#reclaimer.reclaim(id, this.#guests.get(id), what);
+    super('microvm', options.site);
+    this.resolve = resolverOf(options.site.store, { restoresMemory: true });
   }
 
   async snapshot(
@@ -143,46 +61,54 @@ export class MicrovmBackend implements Backend {
     return snapshotFiles(guest, memoryOf(image)?.files ?? image, signal);
   }
 
-  async measure(ids: readonly string[]): Promise<(Use | null)[]> {
-    const uses = await this.runner.measure(ids);
-    return Promise.all(
-      uses.map(async (use, at) => use && (this.#guests.get(ids[at]!)?.idleness.split(use) ?? use)),
+  override async close(): Promise<void> {
+    await Promise.all([super.close(), this.works.value?.templates.close()]);
+  }
+
+  protected readyToolkit(): Toolkit | undefined {
+    return this.works.value?.kit.toolkit;
+  }
+
+  protected async start(placement: Placement, say: Say): Promise<MachineGuest | null> {
+    const memory = memoryOf(placement.spec.image);
+    const works = await this.works.get(say);
+    if (memory) return this.#goOnFrom(memory, placement, works);
+    const shape = { ...shapeOf(placement.spec), keepsFreePages: this.options.keepsFreePages };
+    const template = await works.templates.of(shape, say);
+    await this.mount(placement.spec.image.layers);
+    return this.#inTurn(async () =>
+      this.#connect(placement, null, await works.starter.start(placement, template)),
     );
   }
 
-  measureDisk(ids: readonly string[]): Promise<(DiskUse | null)[]> {
-    return this.runner.measureDisk(ids);
+  protected didNotStart(cause: string): string {
+    return `The microVM did not start (${cause}). Run "rollbox doctor" on this node.`;
   }
 
-  list(): Promise<string[]> {
-    return this.runner.list();
-  }
-
-  /** Leaves the sandboxes as they are, for a later daemon to adopt. */
-  async close(): Promise<void> {
-    for (const id of [...this.#guests.keys()]) this.#disconnect(id, 'detach');
-    await Promise.all([this.runner.close(), this.works.value?.templates.close()]);
-  }
-
-  guestOf(id: string): MachineGuest {
-    this.runner.requireOpen();
-    const guest = this.#guests.get(id);
-    if (!guest) throw lostError('it is not on this node');
+  protected async rejoin(
+    machine: Machine,
+    placement: Placement,
+    openSteps: readonly number[],
+  ): Promise<MachineGuest | null> {
+    await discardSnapshot(machine.berth.folder);
+    const connect = (): Promise<MachineGuest | null> =>
+      this.#connect(placement, openSteps, { machine, init: new InitClient(machine) });
+    const guest = await (machine.state === 'saved' ? this.#adopting(connect) : connect());
+    // An earlier daemon may have left it standing still.
+    if (machine.state === 'running') guest?.init.setTime().catch(() => {});
     return guest;
   }
 
-  async #mount(digests: readonly string[]): Promise<void> {
-    const { layers } = await this.options.site.workshop();
-    await this.#mounting.run(layers.anyShared(digests), () => layers.using(digests, async () => {}));
+  protected insideOf(guest: MachineGuest): MachineGuest {
+    return guest;
   }
 
-  async #goOnFrom(memory: MemoryImage, placement: Placement, works: Works): Promise<Guest> {
-    await this.#mount(placement.spec.image.layers);
+  async #goOnFrom(memory: MemoryImage, placement: Placement, works: Works): Promise<MachineGuest | null> {
+    await this.mount(placement.spec.image.layers);
     const guest = await this.#inTurn(async () =>
       this.#connect(placement, [], await restoreMemory({ ...works, runner: this.runner }, placement, memory)),
     );
-    if (!guest) throw new Error('another guest answered');
-    await guest.thaw();
+    await guest?.thaw();
     return guest;
   }
 
@@ -213,15 +139,10 @@ export class MicrovmBackend implements Backend {
       const seen = { ...placement, spec: { ...placement.spec, image } };
       guest = await connectMachineGuest({ machine, init, placement: seen, openSteps, inheritance });
     } finally {
-      if (guest) this.#guests.set(placement.id, guest);
+      if (guest) this.guests.set(placement.id, guest);
       else init.close();
     }
     this.runner.requireOpen();
     return guest;
-  }
-
-  #disconnect(id: string, how: 'close' | 'detach'): void {
-    this.#guests.get(id)?.disconnect(how);
-    this.#guests.delete(id);
   }
 }

@@ -1,10 +1,11 @@
 // The core of snapshots and forks of microVMs. The files named *.long.test.ts have the rest.
 import t from 'tap';
 import { Site, exec, gate, ran, shell } from '../testing/driver.js';
+import { TestMachines } from '../testing/test-machines.js';
+import { MicrovmBackend } from './backend.js';
 import { ownMachineStore } from './testing/own-store.js';
-import { TestMicrovms } from './testing/test-backend.js';
 
-const { backend } = await TestMicrovms.open(t, { store: await ownMachineStore(t) });
+const { backend } = await TestMachines.open(t, MicrovmBackend, { store: await ownMachineStore(t) });
 const site = new Site(backend);
 
 const parent = await site.sandbox(t);

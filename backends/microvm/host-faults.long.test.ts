@@ -14,10 +14,11 @@ import { localCopyPath } from '../images/prefetch.js';
 import { addLayer, layerPath, saveImage } from '../images/store.js';
 import { RemoteStore } from '../images/testing/remote-store.js';
 import { MiB, Site, errorOf, exec, ran, until } from '../testing/driver.js';
-import { TestMicrovms } from './testing/test-backend.js';
+import { TestMachines } from '../testing/test-machines.js';
+import { MicrovmBackend } from './backend.js';
 
 await t.test('waiting for the host', async (t) => {
-  const { backend } = await TestMicrovms.open(t);
+  const { backend } = await TestMachines.open(t, MicrovmBackend);
   const box = await new Site(backend).sandbox({ teardown() {} });
   const pid = pidOf(backend.runner.folderOf(box.placement.id));
   const stall = async (ms: number): Promise<void> => {
@@ -55,7 +56,7 @@ await t.test('a shared store', async (t) => {
   const remote = await RemoteStore.start(folder, { seed });
   t.teardown(() => remote.stop().then(() => rm(folder, { recursive: true })));
 
-  const node = await TestMicrovms.open(t, { store: remote.store });
+  const node = await TestMachines.open(t, MicrovmBackend, { store: remote.store });
   await symlink(join(STORE, CACHE), join(node.home, CACHE));
   t.teardown(() => remote.line.set('up'));
   let image;

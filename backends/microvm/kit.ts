@@ -4,9 +4,8 @@ import { buildInit } from '../guest/machine/initramfs.js';
 import { type Kernel, ensureKernel } from '../guest/machine/kernel.js';
 import { buildPrograms } from '../host/programs.js';
 import { findAccelerator } from '../host/qemu/accelerator.js';
+import type { Say } from '../host/qemu/first-use.js';
 import { type Toolkit, openToolkit } from '../host/qemu/toolkit.js';
-
-export type Say = (message: string) => void;
 
 export interface Kit {
   readonly toolkit: Toolkit;

@@ -12,12 +12,13 @@ import { runTool } from '../host/tools.js';
 import { packFolder } from '../images/pack.js';
 import { addLayer, hexOf, saveImage } from '../images/store.js';
 import { Site, until } from '../testing/driver.js';
-import { TestMicrovms } from './testing/test-backend.js';
+import { TestMachines } from '../testing/test-machines.js';
+import { MicrovmBackend } from './backend.js';
 
 const store = await ownStore(t);
 await mkdir(join(STORE, CACHE), { recursive: true });
 if (!existsSync(join(store, CACHE))) await symlink(join(STORE, CACHE), join(store, CACHE));
-const { backend } = await TestMicrovms.open(t, { store });
+const { backend } = await TestMachines.open(t, MicrovmBackend, { store });
 const site = new Site(backend);
 
 async function addImage(name: string, fill: (folder: string) => Promise<unknown>): Promise<string> {

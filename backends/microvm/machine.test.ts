@@ -7,10 +7,11 @@ import t from 'tap';
 import { leftovers } from '../container/index.js';
 import { pidOf } from '../host/qemu/qemu-process.js';
 import { type Driver, Site, errorOf, exec, gate, ran, until } from '../testing/driver.js';
+import { TestMachines } from '../testing/test-machines.js';
+import { MicrovmBackend } from './backend.js';
 import { shapeOf } from './hardware.js';
-import { TestMicrovms } from './testing/test-backend.js';
 
-const node = await TestMicrovms.open(t);
+const node = await TestMachines.open(t, MicrovmBackend);
 const { backend } = node;
 const site = new Site(backend);
 const folderOf = (box: Driver): string => backend.runner.folderOf(box.placement.id);

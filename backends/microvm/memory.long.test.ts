@@ -22,12 +22,13 @@ import {
   sourceOf,
   until,
 } from '../testing/driver.js';
+import { TestMachines } from '../testing/test-machines.js';
+import { MicrovmBackend } from './backend.js';
 import { PARTS } from './memory/parts.js';
 import { ownMachineStore } from './testing/own-store.js';
-import { TestMicrovms } from './testing/test-backend.js';
 
 const store = await ownMachineStore(t);
-const node = await TestMicrovms.open(t, { store });
+const node = await TestMachines.open(t, MicrovmBackend, { store });
 /** Follows the backend through `reopen`. */
 const site = new Site(new Proxy(node.backend, { get: (_, name) => bound(name as 'create') }));
 const bound = (name: 'create'): unknown => node.backend[name].bind?.(node.backend) ?? node.backend[name];
@@ -198,7 +199,7 @@ await t.test('a node with no template and no copy of its own, through a shared s
   const folder = await mkdtemp(join(tmpdir(), 'rollbox-remote-'));
   const remote = await RemoteStore.start(folder, { seed: store });
   t.teardown(() => remote.stop().then(() => rm(folder, { recursive: true })));
-  const other = await TestMicrovms.open(t, { store: remote.store });
+  const other = await TestMachines.open(t, MicrovmBackend, { store: remote.store });
   t.teardown(() => remote.line.set('up'));
   await mkdir(join(other.home, CACHE));
   for (const name of ['kernel', 'accelerator.json'])

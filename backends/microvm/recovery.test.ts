@@ -4,7 +4,8 @@ import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
 import t from 'tap';
 import { Site, exec, ran } from '../testing/driver.js';
-import { TestMicrovms } from './testing/test-backend.js';
+import { TestMachines } from '../testing/test-machines.js';
+import { MicrovmBackend } from './backend.js';
 
 const DAEMON = fileURLToPath(new URL('./testing/doomed-daemon.js', import.meta.url));
 const MOMENTS = [
@@ -15,7 +16,7 @@ const MOMENTS = [
   'before cont',
 ];
 
-const node = await TestMicrovms.open(t);
+const node = await TestMachines.open(t, MicrovmBackend);
 const box = await new Site(node.backend).sandbox({ teardown() {} });
 const { id } = box.placement;
 const work = exec('echo run >> /runs; mkfifo /go; echo begun; read < /go; cat /runs');

@@ -7,6 +7,7 @@ import { join } from 'node:path';
 import { INIT_SOCKETS, InitClient } from '../guest/machine/init-client.js';
 import { makeInitramfs } from '../guest/machine/initramfs.js';
 import { MiB } from '../host/memory-use.js';
+import type { Say } from '../host/qemu/first-use.js';
 import type { Machine } from '../host/qemu/machine.js';
 import type { MachinePlan } from '../host/qemu/plan.js';
 import type { MachineSite } from '../host/qemu/qemu-process.js';
@@ -22,7 +23,7 @@ import {
   kernelWords,
   modulesOf,
 } from './hardware.js';
-import type { Kit, Say } from './kit.js';
+import type { Kit } from './kit.js';
 
 const BOOT_MS_MAX = 600_000;
 const UNUSED_MS_MAX = 7 * 24 * 3_600_000;

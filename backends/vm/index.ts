@@ -1,2 +1,2 @@
 export { installGuest } from './agent.js';
-export { VmBackend, type VmOptions } from './backend.js';
+export { VmBackend } from './backend.js';

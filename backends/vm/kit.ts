@@ -3,9 +3,8 @@ import type { Accelerator } from '../../actors/protocol/options.js';
 import { ensureKernel } from '../guest/machine/kernel.js';
 import { buildProgram } from '../host/programs.js';
 import { findAccelerator, knownAccelerator } from '../host/qemu/accelerator.js';
+import type { Say } from '../host/qemu/first-use.js';
 import { type Toolkit, openToolkit } from '../host/qemu/toolkit.js';
-
-export type Say = (message: string) => void;
 
 export interface Kit {
   readonly toolkit: Toolkit;

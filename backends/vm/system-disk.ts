@@ -9,6 +9,7 @@ import { DEFAULTS } from '../../actors/protocol/limits.js';
 import { makeInitramfs } from '../guest/machine/initramfs.js';
 import { type Kernel, ensureKernel } from '../guest/machine/kernel.js';
 import { buildPrograms } from '../host/programs.js';
+import type { Say } from '../host/qemu/first-use.js';
 import type { MachineSite } from '../host/qemu/qemu-process.js';
 import { runTool, unlessMissing, withLock } from '../host/tools.js';
 import { hostDistribution } from '../images/apt-sources.js';
@@ -16,7 +17,7 @@ import { packFolder } from '../images/pack.js';
 import { layerPath, resolveImage } from '../images/store.js';
 import { buildAgent } from './agent.js';
 import { writeBootDisk } from './boot-disk.js';
-import type { Kit, Say } from './kit.js';
+import type { Kit } from './kit.js';
 import { SYSTEMD_RECIPE, makeSystemdFiles } from './systemd-layer.js';
 
 const UNUSED_MS_MAX = 7 * 24 * 3_600_000;

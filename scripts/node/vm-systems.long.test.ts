@@ -4,12 +4,13 @@ import { copyFile, mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import t from 'tap';
 import { ensureKernel } from '../../backends/guest/machine/kernel.js';
+import { TestMachines } from '../../backends/testing/test-machines.js';
+import { VmBackend } from '../../backends/vm/backend.js';
 import { writeLinuxDisk } from '../../backends/vm/testing/linux-disk.js';
-import { TestVms } from '../../backends/vm/testing/test-backend.js';
 import type { Sandbox } from '../../sdk/index.js';
 import { nodeWithOwnStore } from '../testing/own-store.js';
 
-const { backend } = await TestVms.open(t);
+const { backend } = await TestMachines.open(t, VmBackend);
 const system = await backend.systemDisk();
 const { cache } = (await backend.kit.get()).toolkit;
 const { node, folder, store } = await nodeWithOwnStore(t);

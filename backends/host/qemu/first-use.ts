@@ -1,4 +1,4 @@
-type Say = (message: string) => void;
+export type Say = (message: string) => void;
 
 /** Set-up that is done once, when it is first needed. All who wait for it hear its progress. A failure is tried again. */
 export class FirstUse<T> {

@@ -1,11 +1,12 @@
 // A full VM on a user's own disk, whose root may set the card up as it likes.
+import { TestMachines } from '../../../backends/testing/test-machines.js';
+import { VmBackend } from '../../../backends/vm/backend.js';
 import '../../testing/test-network.js';
 import { mkdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
 import { ensureKernel } from '../../../backends/guest/machine/kernel.js';
 import { writeLinuxDisk } from '../../../backends/vm/testing/linux-disk.js';
-import { TestVms } from '../../../backends/vm/testing/test-backend.js';
 import { nodeWithOwnStore } from '../../testing/own-store.js';
 import { MIRROR, OTHER, expectReach, openScene, refusedOf } from './testing/scene.js';
 
@@ -15,7 +16,7 @@ const ON_LEASE = `#!/bin/sh
 echo nameserver $dns > /etc/resolv.conf
 `;
 
-const { backend } = await TestVms.open(t);
+const { backend } = await TestMachines.open(t, VmBackend);
 const system = await backend.systemDisk();
 const { cache } = (await backend.kit.get()).toolkit;
 const { node, folder, store } = await nodeWithOwnStore(t);

@@ -3,12 +3,12 @@ import { join } from 'node:path';
 import { failure, hasCode } from '../../actors/protocol/errors.js';
 import type { ResolvedImage } from '../../actors/protocol/options.js';
 import { unlessMissing } from '../host/tools.js';
-import { isDisk } from '../images/disk-image.js';
-import { isMemory } from '../images/memory-image.js';
-import { PromptAnswers } from '../images/prompt-answers.js';
-import { withSecondLook } from '../images/second-look.js';
-import { isShared, readdir } from '../images/store-fs.js';
-import { resolveImage } from '../images/store.js';
+import { isDisk } from './disk-image.js';
+import { isMemory } from './memory-image.js';
+import { PromptAnswers } from './prompt-answers.js';
+import { withSecondLook } from './second-look.js';
+import { isShared, readdir } from './store-fs.js';
+import { resolveImage } from './store.js';
 
 export function resolverOf(
   store: string,
