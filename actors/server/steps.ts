@@ -1,15 +1,14 @@
 import { inputOf } from '../protocol/actions.js';
 import { failure, hasCode, type RollboxError } from '../protocol/errors.js';
 import type { StepAccepted } from '../protocol/events.js';
-import type { Payload } from '../protocol/fields.js';
-import type { StepProgress } from '../protocol/operations.js';
+import type { Request, StepProgress } from '../protocol/operations.js';
 import type { StepEnd } from '../protocol/results.js';
 import { beforeStep, decideWake } from '../sandbox/decide-rest.js';
 import { addressed, decideStep, requireSame } from '../sandbox/decide-step.js';
 import { cutShort } from '../sandbox/endings.js';
 import { openStep, type SandboxState } from '../sandbox/state.js';
 import { commitTo, moved, type Target } from './directory.js';
-import { DEFAULT_WAIT_MS, type Handler } from './parts.js';
+import { DEFAULT_WAIT_MS, type Handler, type Parts } from './parts.js';
 
 interface AttemptName {
   readonly name: string;
@@ -65,15 +64,19 @@ function takenByCopy(name: string, { key, position, caller }: StepAccepted): Rol
   );
 }
 
-export const step: Handler<'step'> = async ({ context, directory, reclaimer }, project, request) => {
-  const target = await directory.locateAttempt(project, request);
+/** Stores the step, unless the journal has its id already. Gives whether it had. */
+async function accept(
+  { context, reclaimer }: Parts,
+  target: Target,
+  request: Request<'step'>,
+): Promise<boolean> {
   const { copy, actor } = target;
-  let known: number | null = null;
+  let known = false;
   try {
     await commitTo(target, (now) => {
       const state = addressed(now, request);
-      known = copy.steps.numberOf(request);
-      if (known !== null) return [];
+      known = copy.steps.numberOf(request) !== null;
+      if (known) return [];
       const events = decideStep(state, request, context.settings.journalBytesMax);
       if (events.length === 0) return events;
       context.gauge.requireRoomFor('steps');
@@ -87,30 +90,47 @@ export const step: Handler<'step'> = async ({ context, directory, reclaimer }, p
     if (hasCode(error, 'superseded')) context.reached('worker-fenced');
     throw error;
   }
+  return known;
+}
 
-  const state = addressed(copy.state, { name: request.name, id: request.id });
-  const number = copy.steps.numberOf(request);
-  if (number === null) return { status: 'absent' };
-  let replayed = false;
-  if (known !== null || request.action.kind === 'remember') {
-    const stillOpen = openStep(state, number);
-    const fresh = known === null && request.value != null;
-    if (fresh) return progress(number, false, { result: { kind: 'data', data: request.value as Payload } });
-    const recorded = stillOpen ?? (await copy.eventAt(copy.steps.acceptedAt(number), 'step-accepted'));
-    const sameCaller = recorded.caller === (request.caller ?? '');
-    replayed =
-      request.token == null ? !sameCaller : request.token !== state.token || number <= state.stepsBeforeToken;
-    if (request.exclusive && !replayed && !sameCaller) throw takenByCopy(request.name, recorded);
-    try {
-      requireSame(recorded, request);
-    } catch (error) {
-      context.reached('step-diverged');
-      throw error;
-    }
-    context.reached(stillOpen ? 'step-joined' : 'step-replayed');
-    // Only a new worker's joining wakes. The worker that paused the sandbox may itself still be waiting for this step.
-    if (replayed) await wakeFor(target, number);
+/** Throws unless the request repeats step `number`. Gives whether another worker than its first asks. */
+async function recognise(
+  { context }: Parts,
+  target: Target,
+  state: SandboxState,
+  request: Request<'step'>,
+  number: number,
+): Promise<boolean> {
+  const { copy } = target;
+  const stillOpen = openStep(state, number);
+  const recorded = stillOpen ?? (await copy.eventAt(copy.steps.acceptedAt(number), 'step-accepted'));
+  const sameCaller = recorded.caller === (request.caller ?? '');
+  const replayed =
+    request.token == null ? !sameCaller : request.token !== state.token || number <= state.stepsBeforeToken;
+  if (request.exclusive && !replayed && !sameCaller) throw takenByCopy(request.name, recorded);
+  try {
+    requireSame(recorded, request);
+  } catch (error) {
+    context.reached('step-diverged');
+    throw error;
   }
+  context.reached(stillOpen ? 'step-joined' : 'step-replayed');
+  return replayed;
+}
+
+/** It only stores and waits. The sandbox's actor runs the step, once it has folded the acceptance. */
+export const step: Handler<'step'> = async (parts, project, request) => {
+  const target = await parts.directory.locateAttempt(project, request);
+  const known = await accept(parts, target, request);
+  const state = addressed(target.copy.state, { name: request.name, id: request.id });
+  const number = target.copy.steps.numberOf(request);
+  if (number === null) return { status: 'absent' };
+  const remembers = request.action.kind === 'remember';
+  if (!known && remembers && request.value != null)
+    return progress(number, false, { result: { kind: 'data', data: request.value } });
+  const replayed = (known || remembers) && (await recognise(parts, target, state, request, number));
+  // Only a new worker's joining wakes. The worker that paused the sandbox may itself still be waiting for this step.
+  if (replayed) await wakeFor(target, number);
   return progress(number, replayed, await endOf(target, request, number, request.waitMs ?? DEFAULT_WAIT_MS));
 };
 
