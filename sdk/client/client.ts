@@ -38,10 +38,10 @@ import { Link, type LinkPorts } from './link.js';
 import { Opener } from './opener.js';
 import { readOutput } from './output.js';
 import { chunksOf } from './payloads.js';
-import { Poll } from './poll.js';
 import { Projects } from './projects.js';
-import { askUntilSettled } from './rest.js';
+import { askChecked } from './requests.js';
 import { Sandbox } from './sandbox.js';
+import { deleteSelected, listSandboxes, pauseSelected, stopSelected, wakeSelected } from './selection.js';
 import type {
   ClusterStatus,
   DrainOptions,
@@ -60,7 +60,6 @@ const RETRY_FOR_MS = 600_000;
 
 const listOptions = REQUESTS.list.pick({ labels: true, statuses: true });
 const historyRequest = REQUESTS.history.omit({ after: true });
-const byLabels = REQUESTS['stop-matching'].pick({ labels: true });
 const drainOptions = z.strictObject({ evict: z.boolean().nullish(), undo: z.boolean().nullish() });
 
 export interface ClientSetup extends LinkPorts {
@@ -74,15 +73,6 @@ export interface ClientSetup extends LinkPorts {
   readonly hosting?: Hosting;
   /** Releases the transport. Called once. */
   readonly close?: () => void | Promise<void>;
-}
-
-function checkSelector(
-  selector: Selector,
-  call: string,
-): { name: string } | { labels: Record<string, string> } {
-  const given = typeof selector === 'string' ? { name: selector } : selector;
-  const named = typeof given === 'object' && given !== null && 'name' in given;
-  return check(named ? REQUESTS.find : byLabels, given, `argument of ${call} (a name, or { labels })`);
 }
 
 export class Client {
@@ -208,14 +198,7 @@ export class Client {
   async list(options?: ListOptions): Promise<SandboxInfo[]> {
     const [signal, rest] = takeSignal(options, 'list');
     const query = check(listOptions, rest, 'options of list');
-    const sandboxes: SandboxInfo[] = [];
-    let after: string | null = null;
-    do {
-      const page: Replies['list'] = await this.#ask('list', { ...query, after }, signal);
-      sandboxes.push(...page.sandboxes);
-      after = page.next;
-    } while (after != null);
-    return sandboxes;
+    return listSandboxes(this.#link, query, signal);
   }
 
   /** A page of summaries, of the latest attempt of each name. */
@@ -235,53 +218,22 @@ export class Client {
 
   /** Stops a sandbox, whichever worker holds it, or every live one with the labels. A name counts as 1. */
   async stop(selector: Selector, options?: WaitOptions): Promise<{ stopped: number }> {
-    const signal = onlySignal(options, 'stop');
-    const request = { ...checkSelector(selector, 'stop'), caller: this.#link.caller };
-    if ('name' in request) {
-      await this.#ask('stop', request, signal);
-      return { stopped: 1 };
-    }
-    const replies = await this.#askUntilNoneRemain('stop-matching', request, signal);
-    return { stopped: replies.reduce((sum, reply) => sum + reply.stopped, 0) };
+    return { stopped: await stopSelected(this.#link, selector, onlySignal(options, 'stop')) };
   }
 
   /** Freezes and pages out a sandbox, or every live one with the labels, and stops their clocks. Any step wakes one. */
   async pause(selector: Selector, options?: WaitOptions): Promise<{ paused: number }> {
-    const signal = onlySignal(options, 'pause');
-    const { caller, random } = this.#link;
-    const request = { ...checkSelector(selector, 'pause'), caller, requestId: random.id() };
-    if ('name' in request) {
-      const { status } = await askUntilSettled(this.#link, 'pause', request, signal);
-      return { paused: Number(status === 'paused') };
-    }
-    const replies = await this.#askUntilNoneRemain('pause-matching', request, signal);
-    return { paused: replies.at(-1)?.paused ?? 0 };
+    return { paused: await pauseSelected(this.#link, selector, onlySignal(options, 'pause')) };
   }
 
   /** Wakes without a step, so that background processes and open steps go on. A live name counts as 1. */
   async wake(selector: Selector, options?: WaitOptions): Promise<{ woken: number }> {
-    const signal = onlySignal(options, 'wake');
-    const request = { ...checkSelector(selector, 'wake'), caller: this.#link.caller };
-    if ('name' in request) {
-      const { status } = await askUntilSettled(this.#link, 'wake', request, signal);
-      return { woken: Number(status === 'running') };
-    }
-    const replies = await this.#askUntilNoneRemain('wake-matching', request, signal);
-    return { woken: replies.reduce((sum, reply) => sum + reply.woken, 0) };
+    return { woken: await wakeSelected(this.#link, selector, onlySignal(options, 'wake')) };
   }
 
   /** Stops the sandboxes if need be, and removes the history of all their attempts. */
   async delete(selector: Selector, options?: WaitOptions): Promise<{ deleted: number }> {
-    const signal = onlySignal(options, 'delete');
-    const chosen = checkSelector(selector, 'delete');
-    // The index may be behind, so the node checks the labels again as it deletes.
-    const requests =
-      'name' in chosen
-        ? [chosen]
-        : (await this.list({ ...chosen, signal })).map(({ name }) => ({ name, ...chosen }));
-    let deleted = 0;
-    for (const request of requests) if ((await this.#ask('delete', request, signal)).deleted) deleted++;
-    return { deleted };
+    return { deleted: await deleteSelected(this.#link, selector, onlySignal(options, 'delete')) };
   }
 
   async status(options?: WaitOptions): Promise<ClusterStatus> {
@@ -333,36 +285,13 @@ export class Client {
     return abandonable(this.#link.ask(operation, request, { route, pinned: true, signal }), signal);
   }
 
-  async #askUntilNoneRemain<O extends `${'stop' | 'pause' | 'wake'}-matching`>(
-    operation: O,
-    request: unknown,
-    signal: AbortSignal | null,
-  ): Promise<Replies[O][]> {
-    const { clock, retryForMs } = this.#link;
-    const replies: Replies[O][] = [];
-    const poll = new Poll(this.#link);
-    for (let fewest = Infinity, progressAtMs = 0; ; await abandonable(poll.again(), signal)) {
-      const reply = await this.#ask(operation, request, signal);
-      const { remaining } = reply;
-      replies.push(reply);
-      if (remaining === 0) return replies;
-      if (remaining < fewest) [fewest, progressAtMs] = [remaining, clock.monotonicMs()];
-      if (clock.monotonicMs() - progressAtMs >= retryForMs) {
-        const message =
-          'Not all sandboxes with these labels could be reached. Check "rollbox status", then call again.';
-        throw failure('unavailable', message, { details: { remaining } });
-      }
-    }
-  }
-
   #ask<O extends Operation>(
     operation: O,
     given: unknown,
     signal: AbortSignal | null,
     call: string = operation,
   ): Promise<Replies[O]> {
-    const request = check(REQUESTS[operation], given, `arguments of ${call}`) as Request<O>;
-    return abandonable(this.#link.ask(operation, request, { signal }), signal);
+    return askChecked(this.#link, operation, given, call, { signal });
   }
 }
 

@@ -25,6 +25,7 @@ import type { Client } from './client.js';
 import type { BuildOptions, BuildResult, ImageBuilder } from './image-builder.js';
 import type { Link, Route } from './link.js';
 import { Poll } from './poll.js';
+import { allPages, askChecked } from './requests.js';
 import type { WaitOptions } from './types.js';
 
 export interface ListImagesOptions extends WaitOptions {
@@ -103,15 +104,13 @@ export class Images {
   async list(options?: ListImagesOptions): Promise<ImageInfo[]> {
     const [signal, rest] = takeSignal(options, 'images.list');
     const query = check(listOptions, rest, 'options of images.list');
-    const images: ImageInfo[] = [];
     const route = { target: ANY_NODE };
-    let after: string | null = null;
-    do {
-      const page: Replies['image-list'] = await this.#ask('image-list', { ...query, after }, signal, route);
-      images.push(...page.images);
+    const pages = await allPages(async (after) => {
+      const page = await this.#ask('image-list', { ...query, after }, signal, route);
       route.target = page.node;
-      after = page.next;
-    } while (after != null);
+      return page;
+    });
+    const images = pages.flatMap((page) => page.images);
     return images.sort((left, right) => (left.name < right.name ? -1 : 1));
   }
 
@@ -207,8 +206,9 @@ export class Images {
     signal: AbortSignal | null,
     route?: Route,
   ): Promise<Replies[O]> {
-    const call = operation.replace('image-', 'images.');
-    const request = check(REQUESTS[operation], given, `arguments of ${call}`) as Request<O>;
-    return abandonable(this.#link.ask(operation, request, { route, signal }), signal);
+    return askChecked(this.#link, operation, given, operation.replace('image-', 'images.'), {
+      route,
+      signal,
+    });
   }
 }

@@ -1,12 +1,13 @@
 // `client.projects`: the client's own project, and those below it.
 import { check } from '../../actors/protocol/check.js';
 import { failure } from '../../actors/protocol/errors.js';
-import type { Replies, Request } from '../../actors/protocol/operations.js';
+import type { Replies } from '../../actors/protocol/operations.js';
 import { PROJECT_REQUESTS, RESOURCES, type ProjectInfo, type Quota } from '../../actors/protocol/projects.js';
 import { abandonable } from './abort.js';
 import { onlySignal, takeSignal, withOptions } from './arguments.js';
 import type { Link } from './link.js';
 import { Poll } from './poll.js';
+import { allPages, askChecked } from './requests.js';
 import type { WaitOptions } from './types.js';
 
 export interface UpdateProjectOptions extends WaitOptions {
@@ -58,14 +59,8 @@ export class Projects {
   async list(options?: ListProjectsOptions): Promise<ProjectInfo[]> {
     const [signal, rest] = takeSignal(options, 'projects.list');
     const query = check(listOptions, rest, 'options of projects.list');
-    const projects: ProjectInfo[] = [];
-    let after: string | null = null;
-    do {
-      const page: Replies['project-list'] = await this.#ask('list', { ...query, after }, signal);
-      projects.push(...page.projects);
-      after = page.next;
-    } while (after != null);
-    return projects;
+    const pages = await allPages((after) => this.#ask('list', { ...query, after }, signal));
+    return pages.flatMap(({ projects }) => projects);
   }
 
   /** Lowering a quota stops no sandbox. */
@@ -106,8 +101,6 @@ export class Projects {
     given: unknown,
     signal: AbortSignal | null,
   ): Promise<Replies[`project-${V}`]> {
-    const operation = `project-${verb}` as const;
-    const request = check(PROJECT_REQUESTS[operation], given, `arguments of projects.${verb}`);
-    return abandonable(this.#link.ask(operation, request as Request<`project-${V}`>, { signal }), signal);
+    return askChecked(this.#link, `project-${verb}` as const, given, `projects.${verb}`, { signal });
   }
 }
