@@ -1,9 +1,8 @@
 // The `credential` commands and their flags.
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
+import { examples, JSON_HELP } from './help.js';
 import { duration, existingFile } from './values.js';
-
-const JSON_HELP = 'print JSON';
 
 export function addCredentialCommands(program: Command): void {
   const load = (): Promise<typeof import('./credentials.js')> => import('./credentials.js');
@@ -19,7 +18,7 @@ export function addCredentialCommands(program: Command): void {
     .option('--expires-in <duration>', 'as in 12h, up to 30d (default: never, or when yours does)', duration)
     .option('--label <text>', 'whose it is, or what for')
     .option('--json', JSON_HELP)
-    .addHelpText('after', '\nExamples:\n  rollbox credential issue vision --label alice > alice.token')
+    .addHelpText('after', examples('rollbox credential issue vision --label alice > alice.token'))
     .action(async (project, options) => (await load()).issue(project, options));
   group
     .command('ls')

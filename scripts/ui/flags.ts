@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { examples } from '../cli/help.js';
 import { each, whole } from '../cli/values.js';
 
 export interface UiFlags {
@@ -21,6 +22,6 @@ export function addUiCommand(program: Command): void {
     .option('--port <port>', 'listen on this port; 0 takes a free one (default: 7411)', whole(0, 65_535))
     .option('--allow-host <name>', 'also answer to this host name, as behind a proxy; may be repeated', each)
     .option('--json', 'print { url, signInUrl } on one line')
-    .addHelpText('after', '\nExamples:\n  rollbox ui\n  rollbox ui --from run7.sqlite --port 8080')
+    .addHelpText('after', examples('rollbox ui', 'rollbox ui --from run7.sqlite --port 8080'))
     .action(async (flags: UiFlags) => (await import('./command.js')).ui(flags));
 }

@@ -1,9 +1,9 @@
 // `rollbox image`. Each action loads its code when it runs, so that help is quick.
 import { type Command, Option } from 'commander';
+import { JSON_HELP } from '../help.js';
 import { each } from '../values.js';
 import { addBuildCommand } from './build.js';
 
-const JSON_HELP = 'print JSON';
 const load = (): Promise<typeof import('./names.js')> => import('./names.js');
 
 export function addImageCommands(program: Command): void {

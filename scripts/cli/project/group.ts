@@ -1,8 +1,8 @@
 // `rollbox project`. Each action loads its code when it runs, so that help is quick.
 import type { Command } from 'commander';
+import { JSON_HELP } from '../help.js';
 import { duration, memory, notNegative, whole } from '../values.js';
 
-const JSON_HELP = 'print JSON';
 const ID_HELP = 'as "rollbox project ls" shows it';
 const load = (): Promise<typeof import('./commands.js')> => import('./commands.js');
 
