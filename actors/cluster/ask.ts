@@ -1,8 +1,7 @@
 import { z } from 'zod';
 import * as field from '../protocol/fields.js';
 import { decode, encode } from '../protocol/codec.js';
-import { errorFrom } from '../protocol/errors.js';
-
+import { valueIn } from '../protocol/errors.js';
 import type { NodeReport } from '../protocol/info.js';
 import type { Reply } from '../protocol/operations.js';
 import { peerSubject } from '../protocol/subjects.js';
@@ -59,7 +58,5 @@ export async function ask<O extends keyof PeerOperations>(
   request: PeerOperations[O]['request'],
 ): Promise<PeerOperations[O]['reply']> {
   const data = await context.bus.request(peerSubject(node, operation), encode(request), PEER_TIMEOUT_MS);
-  const reply = decode(data) as Reply<PeerOperations[O]['reply']>;
-  if ('error' in reply) throw errorFrom(reply.error);
-  return reply.value;
+  return valueIn(decode(data) as Reply<PeerOperations[O]['reply']>);
 }

@@ -113,6 +113,12 @@ export function errorFrom(data: ErrorData): RollboxError {
   return new PlatformError(data);
 }
 
+/** The value of a reply from one of our own processes. Throws its refusal. */
+export function valueIn<T>(reply: { readonly value: T } | { readonly error: ErrorData }): T {
+  if ('error' in reply) throw errorFrom(reply.error);
+  return reply.value;
+}
+
 /** The error to throw for `code`. Its message gives the facts and the next move. */
 export function failure(code: ErrorCode, message: string, extras?: ErrorExtras): RollboxError {
   return errorFrom(errorData(code, message, extras));

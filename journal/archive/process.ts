@@ -2,7 +2,7 @@
 import { fork, type ChildProcess } from 'node:child_process';
 import type { Archive } from '../../actors/ports/archive.js';
 import type { Logger } from '../../actors/ports/world.js';
-import { errorData, errorFrom, failure } from '../../actors/protocol/errors.js';
+import { errorData, failure, valueIn } from '../../actors/protocol/errors.js';
 import type { Reply } from '../../actors/protocol/operations.js';
 import type { Question, Report, Setup } from './messages.js';
 
@@ -47,8 +47,7 @@ export function openArchive(setup: Setup, logger: Logger): Archive {
         waiting.set(question.id, settle);
         (running ??= start()).send(question);
       }).finally(() => waiting.delete(question.id));
-      if ('error' in reply) throw errorFrom(reply.error);
-      return reply.value as never;
+      return valueIn(reply) as never;
     },
   };
 }

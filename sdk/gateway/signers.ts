@@ -6,7 +6,7 @@ import pLimit from 'p-limit';
 import { z } from 'zod';
 import { NoReply, type Bus, type BusMessage } from '../../actors/ports/bus.js';
 import { decode, encode } from '../../actors/protocol/codec.js';
-import { errorFrom, failure, messageOf, RollboxError } from '../../actors/protocol/errors.js';
+import { failure, messageOf, RollboxError, valueIn } from '../../actors/protocol/errors.js';
 import type { Reply } from '../../actors/protocol/operations.js';
 import { NODE_INBOX_PREFIX } from '../../actors/protocol/subjects.js';
 import { ENVD_LIMITS } from './envd/limits.js';
@@ -90,9 +90,7 @@ export class Signers {
   async #ask(node: string, question: Riddle): Promise<string | null> {
     try {
       const data = await this.#bus.request(subjectOf(node), encode(question), PEER_TIMEOUT_MS);
-      const reply = decode(data) as Reply<string | null>;
-      if ('error' in reply) throw errorFrom(reply.error);
-      return reply.value;
+      return valueIn(decode(data) as Reply<string | null>);
     } catch (error) {
       if (!(error instanceof NoReply)) throw error;
       // A daemon that is down has forgotten its tokens.

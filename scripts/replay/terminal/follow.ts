@@ -1,7 +1,7 @@
 // A live rollout, shown as it goes on. Lines are only ever added, so that it reads the same in a pipe.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isBackground } from '../../../actors/protocol/actions.js';
-import { RollboxError } from '../../../actors/protocol/errors.js';
+import { messageOf, RollboxError } from '../../../actors/protocol/errors.js';
 import { isLive } from '../../../actors/protocol/info.js';
 import type { Client } from '../../../sdk/index.js';
 import { say } from '../../cli/print.js';
@@ -124,7 +124,7 @@ class Follower {
       return true;
     } catch (error) {
       if (this.#stop.signal.aborted) return false;
-      const cause = error instanceof Error ? error.message : String(error);
+      const cause = messageOf(error);
       say(`The live output of step ${step.number} broke off. What is recorded follows at its end. ${cause}`);
       return false;
     } finally {
