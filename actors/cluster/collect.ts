@@ -1,4 +1,4 @@
-// Removes the layers and records that nothing needs. docs/collection.md says why this order of steps is safe.
+// Removes the layers and records that nothing needs. docs/store.md says why this order of steps is safe.
 import pLimit from 'p-limit';
 import type { Items } from '../ports/images.js';
 import { failure } from '../protocol/errors.js';

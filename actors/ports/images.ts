@@ -60,7 +60,7 @@ export interface StoreUser {
   readonly description: string;
 }
 
-/** What collection is made of; docs/collection.md has the protocol. Each read sees all that ended before it began. */
+/** What collection is made of; docs/store.md has the protocol. Each read sees all that ended before it began. */
 export interface Sweeper {
   layers(): Promise<{ readonly digest: string; readonly sizeBytes: number }[]>;
   /** What is under a hold or a loan that has not lapsed, by any process. */

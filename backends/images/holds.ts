@@ -1,4 +1,4 @@
-// Holds keep collections off what work under way is about to name. docs/collection.md has the protocol.
+// Holds keep collections off what work under way is about to name. docs/store.md has the protocol.
 //
 //   holds/<random>.hold    removed by its process when the work has ended
 //   holds/<random>.loan    lapses by itself
@@ -49,7 +49,7 @@ async function place(store: string, path: string, items: Items): Promise<void> {
       await write();
     });
   } catch (error) {
-    // A node that may only read the store still runs sandboxes. docs/collection.md says what it risks.
+    // A node that may only read the store still runs sandboxes. docs/store.md says what it risks.
     if (isErrno(error, 'EROFS')) return;
     throw error;
   }

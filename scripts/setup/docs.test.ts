@@ -10,7 +10,7 @@ const pages = readdirSync(join(root, 'docs'))
 const read = (page: string): string => readFileSync(join(root, page), 'utf8');
 
 const SOURCE_PATH =
-  /(?<![\w/.-])(?:actors|journal|backends|sdk|sim|scripts|docs)\/[\w./-]*\.(?:ts|js|jsonl|c|h|md|service)\b/g;
+  /(?<![\w/.-])(?:actors|journal|backends|sdk|sim|scripts|docs)\/[\w./-]*\.(?:ts|js|jsonl|c|h|md|py|service)\b/g;
 
 const prose = (markdown: string): string => markdown.replace(/^ *```.*?^ *```/gms, '');
 

@@ -4,7 +4,7 @@ import type { RegistryCredentials } from '../../../actors/protocol/images.js';
 import type { ResolvedImage } from '../../../actors/protocol/options.js';
 import type { DiskTraits } from '../disk-image.js';
 
-/** docs/images.md states them. */
+/** docs/limits.md states them. */
 export const IMPORT_LIMITS = {
   /** Of one layer or archive, unpacked. */
   layerBytes: 128 * 1024 ** 3,
