@@ -33,7 +33,9 @@ export async function splice(socket: Socket, connection: Connection): Promise<vo
   const receiving = outward(connection, socket);
   const broken = new Promise<never>((_, reject) => {
     socket.on('error', reject);
-    socket.on('close', () => socket.readableEnded || reject(new Error('The socket was closed.')));
+    socket.on('close', () => {
+      if (!socket.readableEnded || !socket.writableFinished) reject(new Error('The socket was closed.'));
+    });
   });
   // A server may answer and close without reading all of a request. Its answer still has to arrive.
   const sent = sending.catch(async (error: unknown) => {
