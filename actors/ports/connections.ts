@@ -31,6 +31,11 @@ export interface PortAnswer {
   readonly data: Uint8Array;
 }
 
+/** Whether the answer is one that the death of a server would give. */
+export function showsServerGone({ kind }: PortCall, { status }: PortAnswer): boolean {
+  return kind !== 'close' && ['refused', 'reset', 'ended'].includes(status);
+}
+
 /** The wait is over, and nothing has happened. */
 export function noNews({ kind }: PortCall): PortAnswer {
   return {

@@ -10,7 +10,11 @@ import { DEFAULT_WAIT_MS, type Handler } from './parts.js';
 import { withGuest } from './streams.js';
 
 async function relay(target: Target, call: PortCall): Promise<PortAnswer> {
-  const answer = await withGuest(target, (guest) => guest.port(call));
+  const answer = await withGuest(target, (guest) => guest.port(call)).catch((error: unknown) => {
+    // A backend that looks for the cause may find the sandbox half removed.
+    if (target.copy.state) requireRunning(target.copy.state);
+    throw error;
+  });
   const details = { errno: answer.errno };
   // The end of a sandbox closes its servers' sockets, which must not pass for their own doing.
   if (answer.status !== 'open' && target.copy.state) requireRunning(target.copy.state);

@@ -264,6 +264,7 @@ export class ContainerBackend implements Backend {
       placement,
       openSteps,
       witness: reads,
+      reviewPort: (call, answer) => verdicts.reviewPort(call, answer),
       async review(end, facts) {
         await verdicts.review(facts);
         if (end.outcome === 'timed-out') reads.reviewTimeOut(facts);

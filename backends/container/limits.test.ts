@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import t from 'tap';
 import { counter } from '../host/hierarchies.js';
 import { swapLimitFile } from '../host/sandbox-cgroups.js';
+import { Line } from '../testing/port-rows.js';
 import { TestBackend, TestSandbox, placementOf, until } from './testing/test-backend.js';
 
 const MiB = 1024 * 1024;
@@ -108,3 +109,28 @@ await t.test('a background process that the shortage took is reported by the nex
   await t.rejects(adopted.run('true'), { code: 'host-memory' });
   t.equal(await adopted.text('echo next'), 'next');
 });
+
+await t.test(
+  "a server that the shortage took is not the workload's closed port, or its answer's end",
+  async (t) => {
+    const node = await shortOfMemory(t);
+    const server = `import socket; line = socket.create_server(("", 8000)).accept(); b"x" * (300 << 20)`;
+    const serve = async (box: TestSandbox, program: string): Promise<Line> => {
+      await box.run(`python3 -c '${program}' > /dev/null 2>&1 &`);
+      let line = new Line(box as never);
+      const opens = () => (line = new Line(box as never)).open(8000).catch((error) => error);
+      await until('it listens', async () => (await opens()).status === 'open');
+      return line;
+    };
+    const box = await node.create('roomy', { memoryMb: 1024 });
+    await t.rejects((await serve(box, server)).take(), { code: 'host-memory' });
+    await t.rejects(box.run('true'), { code: 'host-memory' }, 'the next command hears of it too');
+    await t.rejects(new Line(box as never).open(8000), { code: 'host-memory' });
+    const healthy = await serve(box, server.replace('300 << 20', '1'));
+    t.has(await healthy.take(), { status: 'ended' }, 'a later connection ends as usual');
+
+    const tight = await node.create('tight', { memoryMb: 32 });
+    t.has(await (await serve(tight, server)).take(), { status: 'ended' }, 'its own limit came first');
+    t.has(await new Line(tight as never).open(8000), { status: 'refused' });
+  },
+);

@@ -4,6 +4,7 @@
 // hit that limit without the counter showing it, so it cannot pass its own kill off as the host's. Where there are
 // hits and a shortage too, the kernel's log decides.
 import { z } from 'zod';
+import { showsServerGone, type PortAnswer, type PortCall } from '../../actors/ports/connections.js';
 import { failure } from '../../actors/protocol/errors.js';
 import type { StepFacts } from '../guest/index.js';
 import type { MemoryCounts } from '../host/sandbox-cgroups.js';
@@ -11,6 +12,7 @@ import type { MemoryCounts } from '../host/sandbox-cgroups.js';
 /** A hit is followed by its kill, if any, well within this time. */
 const SETTLE_MS = 2000;
 const SHORTAGES_KEPT = 64;
+const CONNECTIONS_KEPT = 4096;
 
 /** Kills are numbered from 1, as the kernel counts them. */
 export const killLedger = z.object({
@@ -56,6 +58,13 @@ function metShortage(ledger: KillLedger, { oomKillsBefore, oomKillsAfter }: Kill
   );
 }
 
+const shortageError = (): Error =>
+  failure(
+    'host-memory',
+    'The node ran out of memory and killed a process of this sandbox, which was within its own limit. ' +
+      'Do not score this rollout; run it again. If this recurs, give the node more memory or fewer sandboxes.',
+  );
+
 export interface MemoryPorts {
   counts(): Promise<Evidence>;
   save(ledger: KillLedger): Promise<void>;
@@ -69,6 +78,7 @@ export class MemoryVerdicts {
   #turn: Promise<unknown> = Promise.resolve();
   #timer: NodeJS.Timeout | null = null;
   #closed = false;
+  readonly #openedSinceShortage = new Set<string>();
 
   constructor(
     ledger: KillLedger,
@@ -88,12 +98,27 @@ export class MemoryVerdicts {
       await this.#keep({ ...ledger, reported: Math.max(ledger.reported, seen) });
       return metShortage(ledger, facts);
     });
-    if (!met) return;
-    throw failure(
-      'host-memory',
-      'The node ran out of memory and killed a process of this sandbox, which was within its own limit. ' +
-        'Do not score this rollout; run it again. If this recurs, give the node more memory or fewer sandboxes.',
-    );
+    if (met) throw shortageError();
+  }
+
+  /**
+   * Nothing tells which process served a port. So once a shortage has taken any, a closed port is put down to it, and
+   * so is the end of each connection but those that were opened since.
+   */
+  async reviewPort(call: PortCall, answer: PortAnswer): Promise<void> {
+    const opened = this.#openedSinceShortage;
+    if (call.kind === 'close') opened.delete(call.connection);
+    if (call.kind === 'open' && answer.status === 'open' && this.#ledger.shortages.length > 0) {
+      opened.add(call.connection);
+      // Callers that died never close theirs.
+      if (opened.size > CONNECTIONS_KEPT) opened.delete(opened.values().next().value!);
+    }
+    if (!showsServerGone(call, answer)) return;
+    await this.#inTurn(async () => {
+      const counts = await this.ports.counts();
+      await this.#keep(judgeKills(this.#ledger, counts));
+    });
+    if (this.#ledger.shortages.length > 0 && !opened.has(call.connection)) throw shortageError();
   }
 
   /** Nothing is saved after this has returned. */
@@ -121,6 +146,7 @@ export class MemoryVerdicts {
 
   async #keep(ledger: KillLedger): Promise<void> {
     if (ledger === this.#ledger) return;
+    if (ledger.shortages !== this.#ledger.shortages) this.#openedSinceShortage.clear();
     this.#ledger = ledger;
     // A full disk must not change this verdict. It only costs the next daemon some of its knowledge.
     if (!this.#closed) await this.ports.save(ledger).catch(this.ports.onError);

@@ -1,5 +1,5 @@
 import type { Source, TerminalSize, Work, WorkResult } from '../../actors/ports/backend.js';
-import type { PortAnswer, PortCall } from '../../actors/ports/connections.js';
+import { showsServerGone, type PortAnswer, type PortCall } from '../../actors/ports/connections.js';
 import { failure } from '../../actors/protocol/errors.js';
 import type { OutputPieces } from '../../actors/protocol/results.js';
 import { commandEnd, errorOf, forgottenError, probeError, sawOomKill, stalledError } from './ends.js';
@@ -269,11 +269,16 @@ export class GuestClient implements ConnectedGuest {
   }
 
   async port(call: PortCall): Promise<PortAnswer> {
-    if (this.link.revision >= PORTS_REVISION) return this.link.call(portRequest(call), portAnswer);
-    throw failure(
-      'unsupported',
-      "This sandbox's guest is from a release without ports. Start a new sandbox; on a disk of your own, install the guest again.",
-    );
+    if (this.link.revision < PORTS_REVISION) {
+      throw failure(
+        'unsupported',
+        "This sandbox's guest is from a release without ports. Start a new sandbox; on a disk of your own, install the guest again.",
+      );
+    }
+    const answer = await this.link.call(portRequest(call), portAnswer);
+    await this.options.reviewPort?.(call, answer);
+    if (showsServerGone(call, answer)) await this.options.witness?.check();
+    return answer;
   }
 
   async setClock(state: 'stopped' | 'running'): Promise<void> {

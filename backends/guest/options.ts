@@ -1,5 +1,6 @@
 import type { Socket } from 'node:net';
 import type { Guest, Placement } from '../../actors/ports/backend.js';
+import type { PortAnswer, PortCall } from '../../actors/ports/connections.js';
 import type { CommandEnd } from '../../actors/protocol/results.js';
 
 /** What the guest measured over one step. */
@@ -52,6 +53,8 @@ export interface GuestOptions {
   readonly openSteps: readonly number[] | null;
   readonly inheritance?: Inheritance;
   readonly review?: Review;
+  /** Awaited before a port's answer is returned. Like `review`, it throws to have a platform error told instead. */
+  readonly reviewPort?: (call: PortCall, answer: PortAnswer) => Promise<void>;
   readonly witness?: Witness;
 }
 

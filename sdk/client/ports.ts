@@ -49,7 +49,8 @@ export class Ports {
         return await this.#open(port, signal);
       } catch (error) {
         const leftMs = untilMs - link.clock.monotonicMs();
-        if (!hasCode(error, 'port-closed') || leftMs <= 0) throw error;
+        // After a shortage, that is what a closed port is called.
+        if (!hasCode(error, 'port-closed', 'host-memory') || leftMs <= 0) throw error;
         await abandonable(link.pause(Math.min(leftMs, RETRY_MS_MAX, link.backoffMs(tries))), signal);
       }
     }

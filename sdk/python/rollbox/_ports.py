@@ -39,7 +39,8 @@ class Ports:
                 return await self._open(port)
             except RollboxError as error:
                 left_ms = until_ms - now_ms()
-                if error.code != "port-closed" or left_ms <= 0:
+                # After a shortage, that is what a closed port is called.
+                if error.code not in ("port-closed", "host-memory") or left_ms <= 0:
                     raise
             await self._channel.link.pause(min(left_ms, _RETRY_MS_MAX, backoff_ms(tries)))
             tries += 1
