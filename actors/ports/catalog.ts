@@ -17,6 +17,8 @@ export interface CatalogQuery {
   readonly statuses: readonly SandboxStatus[] | null;
   /** Rows come in the order of (createdAtMs, key), and start after this pair. */
   readonly after: { readonly createdAtMs: number; readonly key: JournalKey } | null;
+  /** Turns that order round. */
+  readonly newestFirst?: boolean;
   readonly limit: number;
 }
 

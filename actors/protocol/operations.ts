@@ -145,6 +145,9 @@ export const REQUESTS = {
   list: z.strictObject({
     labels: field.labels.nullish(),
     statuses: z.array(z.enum(SANDBOX_STATUSES)).max(SANDBOX_STATUSES.length).nullish(),
+    newestFirst: z.boolean().nullish(),
+    /** Without `after`, begins with those that were created at this time. */
+    fromMs: count.nullish(),
     after: z.string().max(256).nullish(),
     limit: count.min(1).max(LIMITS.pageRows).nullish(),
   }),

@@ -69,7 +69,10 @@ function parseCursor(cursor: string | null | undefined): CatalogQuery['after'] {
 
 export const list: Handler<'list'> = async ({ context, indexer }, project, request) => {
   const { catalog, clock, journal, settings } = context;
-  const after = parseCursor(request.after);
+  const newestFirst = request.newestFirst ?? false;
+  // Every key sorts between these two.
+  const from = request.fromMs == null ? null : { createdAtMs: request.fromMs, key: newestFirst ? '~' : '' };
+  const after = parseCursor(request.after) ?? from;
   const shards = Array.from({ length: journal.shardCount }, (_, shard) => indexer.catchUp(shard));
   if (!(await within(clock, LINGER_MS, Promise.all(shards)))) {
     throw failure('unavailable', 'The index is catching up with the journal.', {
@@ -82,6 +85,7 @@ export const list: Handler<'list'> = async ({ context, indexer }, project, reque
     labels: request.labels ?? {},
     statuses: request.statuses ?? null,
     after,
+    newestFirst,
     limit,
   });
 

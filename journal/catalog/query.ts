@@ -12,7 +12,9 @@ export interface Sql {
  * Walks one index, in the order of the result, and checks the rest row by row. The index is that of the first of
  * `labels`, so put the rarest there. Callers' text goes only into `values`.
  */
-export function listSql({ project, statuses, after, limit }: CatalogQuery, labels: readonly Label[]): Sql {
+export function listSql(query: CatalogQuery, labels: readonly Label[]): Sql {
+  const { project, statuses, after, limit } = query;
+  const [beyond, order] = query.newestFirst ? ['<', 'DESC'] : ['>', 'ASC'];
   const [first, ...others] = labels;
   const walked = first ? 'l' : 'j';
   const conditions = [`${walked}.project = ?`, 'j.status IS NOT NULL'];
@@ -27,7 +29,7 @@ export function listSql({ project, statuses, after, limit }: CatalogQuery, label
     where('EXISTS (SELECT 1 FROM labels o WHERE o.key = l.key AND o.name = ? AND o.value = ?)', ...label);
   }
   if (statuses) where('j.status IN (SELECT value FROM json_each(?))', JSON.stringify(statuses));
-  if (after) where(`(${walked}.created_at, ${walked}.key) > (?, ?)`, after.createdAtMs, after.key);
+  if (after) where(`(${walked}.created_at, ${walked}.key) ${beyond} (?, ?)`, after.createdAtMs, after.key);
 
   // Live sandboxes are few among the finished: finding them by status and sorting them beats a walk.
   const index = statuses?.every(isLive) ? 'by_status' : 'by_creation';
@@ -36,7 +38,7 @@ export function listSql({ project, statuses, after, limit }: CatalogQuery, label
     : `journals j INDEXED BY ${index}`;
   return {
     text: `SELECT j.key, j.sandbox, j.finished_at FROM ${tables} WHERE ${conditions.join(' AND ')}
-           ORDER BY ${walked}.created_at, ${walked}.key LIMIT ?`,
+           ORDER BY ${walked}.created_at ${order}, ${walked}.key ${order} LIMIT ?`,
     values: [...values, limit],
   };
 }

@@ -37,11 +37,11 @@ export function sampleRow(
 /** What `list` means, said slowly. */
 function expectedKeys(
   rows: CatalogRow[],
-  { project, labels, statuses, after, limit }: CatalogQuery,
+  { project, labels, statuses, after, newestFirst, limit }: CatalogQuery,
 ): string[] {
   type Place = { createdAtMs: number; key: string };
   const compare = (a: Place, b: Place): number =>
-    a.createdAtMs - b.createdAtMs || Number(a.key > b.key) - Number(a.key < b.key);
+    (newestFirst ? -1 : 1) * (a.createdAtMs - b.createdAtMs || Number(a.key > b.key) - Number(a.key < b.key));
   return rows
     .map(({ key, sandbox }) => ({ key, ...sandbox! }))
     .filter((row) => projectOf(row.key) === project && (statuses?.includes(row.status) ?? true))
@@ -102,6 +102,7 @@ export async function catalogContract(t: Test, open: Open<Catalog>): Promise<voi
       after: fc.option(fc.record({ createdAtMs, key: fc.constantFrom(...rows.map(({ key }) => key)) }), {
         freq: 2,
       }),
+      newestFirst: fc.boolean(),
       limit: fc.integer({ min: 1, max: 60 }),
     });
     const queries = fc.sample(query, { seed: 2, numRuns: 300 });

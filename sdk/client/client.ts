@@ -201,6 +201,11 @@ export class Client {
     return listSandboxes(this.#link, query, signal);
   }
 
+  /** @internal For the gateway, which reads only as many pages as it needs. */
+  static listPage(client: Client, query: Request<'list'>, signal: AbortSignal): Promise<Replies['list']> {
+    return client.#ask('list', query, signal);
+  }
+
   /** A page of summaries, of the latest attempt of each name. */
   rollouts(options?: RolloutQuery & IndexOptions): Promise<Page<RolloutSummary>> {
     return this.#archive.page('rollouts', options);

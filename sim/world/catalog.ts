@@ -33,7 +33,8 @@ export class SimCatalog implements Catalog {
     this.rows.delete(key);
   }
 
-  list({ project, labels, statuses, after, limit }: CatalogQuery): CatalogRow[] {
+  list({ project, labels, statuses, after, newestFirst, limit }: CatalogQuery): CatalogRow[] {
+    const sign = newestFirst ? -1 : 1;
     return [...this.rows.values()]
       .filter(
         ({ key, sandbox }) =>
@@ -42,8 +43,8 @@ export class SimCatalog implements Catalog {
           (statuses?.includes(sandbox.status) ?? true) &&
           Object.entries(labels).every(([name, value]) => sandbox.labels[name] === value),
       )
-      .filter((row) => !after || compare(placeOf(row), after) > 0)
-      .sort((one, other) => compare(placeOf(one), placeOf(other)))
+      .filter((row) => !after || sign * compare(placeOf(row), after) > 0)
+      .sort((one, other) => sign * compare(placeOf(one), placeOf(other)))
       .slice(0, limit);
   }
 

@@ -3,12 +3,16 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
 import { check } from '../../../actors/protocol/check.js';
 import type { Labels } from '../../../actors/protocol/fields.js';
+import type { SandboxInfo } from '../../../actors/protocol/info.js';
+import { LIMITS } from '../../../actors/protocol/limits.js';
+import type { Replies, Request } from '../../../actors/protocol/operations.js';
+import { Client } from '../../client/client.js';
 import { HttpError } from '../errors.js';
 import { sendJson, type Routes } from '../exchange.js';
 import { callerOf } from './access.js';
 import { LABELS } from './labels.js';
 import { networkView } from './network.js';
-import { sendPage } from './paging.js';
+import { enoughOf, pagingOf, sendPage, type Row } from './paging.js';
 import { connection, listing, liveSandbox, templateOf } from './views.js';
 
 const MiB = 2 ** 20;
@@ -35,6 +39,19 @@ function metadataIn(query: URLSearchParams): Labels {
   }
 }
 
+async function* scan(
+  client: Client,
+  query: Request<'list'>,
+  signal: AbortSignal,
+): AsyncGenerator<SandboxInfo> {
+  for (let after: string | null = null; ;) {
+    const { sandboxes, next }: Replies['list'] = await Client.listPage(client, { ...query, after }, signal);
+    yield* sandboxes;
+    if (next === null) return;
+    after = next;
+  }
+}
+
 export const QUERY_ROUTES: Routes = {
   async 'GET /v2/sandboxes'(exchange) {
     const { client } = await callerOf(exchange);
@@ -44,16 +61,24 @@ export const QUERY_ROUTES: Routes = {
       state: query.getAll('state').flatMap((each) => each.split(',')),
     };
     const { state, template, startedAfter = 0 } = check(filters, given, 'query');
-    const found = await client.list({
+    const paging = pagingOf(exchange.url);
+    const { newestFirst, after, limit } = paging;
+    const request = {
       labels: { ...metadataIn(query), [LABELS.api]: 'e2b' },
-      statuses: state.length > 0 ? [...new Set(state)] : STATES,
-      signal: exchange.signal,
-    });
-    const rows = found
-      .filter((info) => info.createdAtMs >= startedAfter)
-      .filter((info) => !template || `${templateOf(info)}:`.startsWith(`${template}:`))
-      .map((info) => ({ atMs: info.createdAtMs, name: info.name, shown: listing(info) }));
-    sendPage(exchange, rows);
+      statuses: state.length > 0 ? [...new Set(state)] : [...STATES],
+      ...(newestFirst && { newestFirst }),
+      fromMs: after?.atMs ?? (newestFirst ? undefined : Math.max(0, startedAfter)),
+      // The caller's last row comes again, and one more shows that there is a next page.
+      limit: template ? LIMITS.pageRows : Math.min(limit + 2, LIMITS.pageRows),
+    };
+    async function* rows(): AsyncGenerator<Row> {
+      for await (const info of scan(client, request, exchange.signal)) {
+        if (info.createdAtMs < startedAfter) return;
+        if (template && !`${templateOf(info)}:`.startsWith(`${template}:`)) continue;
+        yield { atMs: info.createdAtMs, name: info.name, shown: listing(info) };
+      }
+    }
+    sendPage(exchange.response, paging, await enoughOf(paging, rows()));
   },
 
   async 'GET /sandboxes/:id'(exchange) {

@@ -10,7 +10,7 @@ import { sendJson, type Routes } from '../exchange.js';
 import { removeTemplate } from '../templates/index.js';
 import { callerOf } from './access.js';
 import { refuseUnsupported } from './fields.js';
-import { sendPage } from './paging.js';
+import { pagingOf, sendPage } from './paging.js';
 import { liveSandbox, requireAwake } from './views.js';
 
 const PREFIX = 'e2b-snapshot/';
@@ -86,7 +86,7 @@ export const SNAPSHOT_ROUTES: Routes = {
     const rows = (await snapshotsOf(client, query.get('name')))
       .filter((image) => !sandbox || sourceOf(image).name === sandbox)
       .map((image) => ({ atMs: image.savedAtMs ?? 0, name: image.name, shown: shown(image) }));
-    sendPage(exchange, rows);
+    sendPage(exchange.response, pagingOf(exchange.url), rows);
   },
 
   /** Snapshots and templates share this route. */
