@@ -1,6 +1,7 @@
 // The daemon's HTTP port: its health check, its metrics, and the gateway for all else.
 import { timingSafeEqual } from 'node:crypto';
 import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { sha256 } from '../../actors/protocol/codec.js';
@@ -50,6 +51,12 @@ export interface Binding {
 /** Opens `/metrics` on every node of a cluster, also while NATS is down, and nothing else. */
 export function metricsTokenOf(secret: string): string {
   return sha256(`metrics ${secret}`);
+}
+
+/** Anyone can open a connection, and the daemon needs files for its sandboxes and its journal too. */
+function connectionsMax(): number {
+  const files = /^Max open files +(\d+)/m.exec(readFileSync('/proc/self/limits', 'utf8'))?.[1];
+  return Math.min(CONNECTIONS_MAX, Math.floor(Number(files ?? Infinity) / 2));
 }
 
 const digest = (text: string): Buffer => Buffer.from(sha256(text));
@@ -112,7 +119,7 @@ export async function serveHttp(binding: Binding, pages: Pages): Promise<string>
       .then((loaded) => loaded.upgrade(request, socket, head))
       .catch(() => socket.destroy());
   });
-  server.maxConnections = CONNECTIONS_MAX;
+  server.maxConnections = connectionsMax();
   const url = await listen(server, binding);
   server.on('error', (error) => {
     void pages.serving.then(({ gateway }) =>

@@ -4,6 +4,7 @@ import type { Duplex } from 'node:stream';
 import type { Logger } from '../../actors/ports/world.js';
 import type { Client } from '../client/client.js';
 import type { ErrorForm } from './errors.js';
+import type { Share } from './room.js';
 import type { Sealer } from './sealer.js';
 import type { Signers } from './signers.js';
 
@@ -18,6 +19,8 @@ export interface Visit {
   readonly url: URL;
   /** Aborted when the visit ends, the caller hangs up, or its credential is revoked (the reason is then `denied`). */
   readonly signal: AbortSignal;
+  /** Given back with the visit's clients. */
+  readonly share: Share;
   readonly sealer: Sealer;
   readonly signers: Signers;
   readonly logger: Logger;

@@ -7,13 +7,17 @@ import { Callers, type Lease } from './callers.js';
 import { dialler, type Cluster } from './dial.js';
 import { HttpError, numberedForm, type ErrorAnswer } from './errors.js';
 import { sendJson, type GatewaySettings, type Service, type Visit } from './exchange.js';
+import { GATEWAY_LIMITS } from './limits.js';
+import { Room } from './room.js';
 import { route } from './router.js';
 import { Sealer } from './sealer.js';
 import { SERVICES } from './services.js';
 import type { Signers } from './signers.js';
 
-/** How long a refused caller may go on sending, so that it gets to read the refusal, or a revoked one may linger. */
-const PARTING_MS = 2000;
+/** How long a refused caller may go on sending, so that it gets to read the refusal. */
+const PARTING_MS = 15_000;
+/** How long a revoked caller's stream has to say why it ends. */
+const LINGER_MS = 2000;
 
 export interface GatewaySetup {
   readonly cluster: Cluster;
@@ -67,6 +71,7 @@ function closing({ socket }: IncomingMessage, outlet: ServerResponse | Duplex): 
 
 export class Gateway {
   readonly #callers: Callers;
+  readonly #room = new Room(GATEWAY_LIMITS.heldBytes, GATEWAY_LIMITS.roomWaitMs);
   readonly #sealer: Sealer;
   readonly #signers: Signers;
   readonly #logger: Logger;
@@ -117,11 +122,12 @@ export class Gateway {
     const ending = new AbortController();
     const closed = closing(request, outlet);
     void closed.then(() => ending.abort(new HttpError(499, 'The caller has hung up.')));
+    const share = this.#room.share();
     const leases: Lease[] = [];
     const lasting: Promise<unknown>[] = [closed];
     const revoked = (error: Error): void => {
       ending.abort(error);
-      setTimeout(() => outlet.writableEnded || outlet.destroy(), PARTING_MS).unref();
+      setTimeout(() => outlet.writableEnded || outlet.destroy(), LINGER_MS).unref();
     };
 
     let form = numberedForm;
@@ -133,6 +139,7 @@ export class Gateway {
         request,
         url,
         signal: ending.signal,
+        share,
         sealer: this.#sealer,
         signers: this.#signers,
         logger,
@@ -155,7 +162,7 @@ export class Gateway {
     } finally {
       void (async (): Promise<void> => {
         for (const work of lasting) await work;
-        for (const lease of leases) lease.release();
+        for (const held of [share, ...leases]) held.release();
       })();
     }
   }

@@ -77,6 +77,8 @@ async function open(
   const source = await sourceOf(client, asked.templateID);
   const options = { ...source.options, ...extras };
   const rules = rulesFor(exchange, asked.network ?? {}, asked.allow_internet_access);
+  // Starting takes none of the caller's time.
+  const deadlineMs = Math.min(asked.timeout + (source.start ? START_ALLOWANCE_MS : 0), LIMITS.durationMs);
   // Not abandoned when the caller hangs up: nobody could stop what came of it.
   const box = await client.sandbox({
     ...options,
@@ -85,7 +87,7 @@ async function open(
     env: asked.envVars,
     // A container can get its link later. A VM needs the card from the start.
     network: rules.allow.length > 0 || (options.backend ?? 'container') !== 'container' ? rules : null,
-    deadlineMs: asked.timeout,
+    deadlineMs,
     onDeadline: asked.autoPause ? 'pause' : 'stop',
     idleTimeoutMs: LIMITS.durationMs,
     pausedTimeoutMs: LIMITS.durationMs,
@@ -101,8 +103,6 @@ async function open(
   const signal = digest ? null : exchange.signal;
   try {
     if (source.start) {
-      // Starting takes none of the caller's time.
-      await box.setDeadline(asked.timeout + START_ALLOWANCE_MS);
       await source.start(box, signal);
       await box.setDeadline(asked.timeout);
     }

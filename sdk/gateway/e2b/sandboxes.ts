@@ -71,7 +71,10 @@ export const SANDBOX_ROUTES: Routes = {
     const results = children.map((child) =>
       child.setDeadline(asked.timeout).then(
         () => ({ sandbox: connection(exchange, token, child, templateOf(info)) }),
-        (error: unknown) => ({ error: numberedForm(error).body }),
+        (error: unknown) => {
+          exchange.outlast(child.stop());
+          return { error: numberedForm(error).body };
+        },
       ),
     );
     sendJson(exchange.response, 201, await Promise.all(results));

@@ -4,7 +4,7 @@ import type { IncomingMessage } from 'node:http';
 import type { z } from 'zod';
 import { LIMITS } from '../../../actors/protocol/limits.js';
 import { RollboxError } from '../../../actors/protocol/errors.js';
-import { bodyOf, parseJson, readJson } from '../body.js';
+import { heldBodyOf, parseJson, whole } from '../body.js';
 import { HttpError } from '../errors.js';
 import { headerOf, sendJson, type Exchange, type Handler } from '../exchange.js';
 import { connectError, Fault } from './faults.js';
@@ -111,7 +111,8 @@ export function unary<S extends z.ZodType>(
     const { request, response } = exchange;
     const session = await openSession(exchange);
     requireCodec(request, 'application/json');
-    sendJson(response, 200, await serve(session, await readJson(request, schema, ENVD_LIMITS.messageBytes)));
+    const message = parseJson(await whole(heldBodyOf(exchange, ENVD_LIMITS.messageBytes)), schema);
+    sendJson(response, 200, await serve(session, message));
   };
 }
 
@@ -122,7 +123,7 @@ export function serverStream<S extends z.ZodType>(
   return (exchange) =>
     answerInFrames(exchange, async (stream) => {
       const session = await openSession(exchange);
-      const body = bodyOf(exchange.request, HEAD_BYTES + ENVD_LIMITS.messageBytes);
+      const body = heldBodyOf(exchange, HEAD_BYTES + ENVD_LIMITS.messageBytes);
       const messages: z.infer<S>[] = [];
       for await (const message of messagesIn(body, schema)) if (messages.push(message) > 1) break;
       if (messages.length !== 1) throw new Fault('invalid_argument', 'This call takes exactly one message.');

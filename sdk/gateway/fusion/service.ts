@@ -3,7 +3,7 @@ import { createHash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
 import { CALL_LIMITS } from '../../../actors/protocol/calls.js';
-import { parseJson, readBody } from '../body.js';
+import { heldBodyOf, parseJson, whole } from '../body.js';
 import { describe, HttpError, statusOf, type ErrorForm } from '../errors.js';
 import { sendJson, type Exchange, type Handler, type Service } from '../exchange.js';
 import { tokenOf } from '../keys.js';
@@ -25,10 +25,10 @@ async function refuseStranger(exchange: Exchange, token: string): Promise<void> 
 
 const runCode: Handler = async (exchange) => {
   const arrivedAtMs = performance.now();
-  const { request, response, params, url } = exchange;
+  const { response, params, url } = exchange;
   const token = tokenOf(params.key ?? '');
   await refuseStranger(exchange, token);
-  const body = await readBody(request, CALL_LIMITS.requestBytes);
+  const body = await whole(heldBodyOf(exchange, CALL_LIMITS.requestBytes));
   const { call, answerWithinMs } = runOf(parseJson(body, z.unknown()), params.image ?? null);
   const begin = (): Trial => {
     const trial = new Trial(async (signal) => (await exchange.clientFor(token)).call({ ...call, signal }));
@@ -44,8 +44,10 @@ const runCode: Handler = async (exchange) => {
   throw new HttpError(504, message, { 'rollbox-blame': 'platform' });
 };
 
+/** It asks a node, since a client is kept for a while after its credential's end. */
 const ping: Handler = async (exchange) => {
-  await exchange.clientFor(tokenOf(exchange.params.key ?? ''));
+  const client = await exchange.clientFor(tokenOf(exchange.params.key ?? ''));
+  await client.status({ signal: exchange.signal });
   sendJson(exchange.response, 200, 'pong');
 };
 

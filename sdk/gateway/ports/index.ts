@@ -4,6 +4,8 @@ import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { failure, hasCode, messageOf, RollboxError } from '../../../actors/protocol/errors.js';
+import { abandonable } from '../../client/abort.js';
+import { Sandbox } from '../../client/sandbox.js';
 import { describe, HttpError, numberedForm, type ErrorForm } from '../errors.js';
 import type { Exchange, Service, Upgrade, Visit } from '../exchange.js';
 import { destinationOf, isForPort } from './destination.js';
@@ -12,6 +14,7 @@ import { streamOf } from './stream.js';
 
 /** For a sandbox that is full of connections, or a server that accepts none. */
 const CONNECT_WAIT_MS = 30_000;
+const PROBE_WAIT_MS = 5000;
 const HEAD_BYTES_MAX = 64 << 10;
 const WEBSOCKET = ['Connection', 'Upgrade', 'Upgrade', 'websocket'];
 const CLOSE = ['Connection', 'close'];
@@ -22,6 +25,23 @@ interface Answered {
   readonly stream?: Duplex;
 }
 
+/** Our own outage looks like a server that accepts nothing, so the sandbox's node has to show that it answers. */
+async function whyNoConnection(box: Sandbox, port: number): Promise<Error> {
+  const lead = `No connection to port ${port} within ${CONNECT_WAIT_MS / 1000} s`;
+  const signal = AbortSignal.timeout(PROBE_WAIT_MS);
+  try {
+    const { sandbox } = await abandonable(Sandbox.stepsOf(box).ask('find', {}, signal), signal);
+    if (sandbox.status !== 'running')
+      return failure('unavailable', `${lead}: the sandbox is ${sandbox.status}.`);
+    await box.measure({ signal });
+  } catch (error) {
+    return signal.aborted
+      ? failure('unavailable', `${lead}: the sandbox's node does not answer.`)
+      : (error as Error);
+  }
+  return new HttpError(504, `${lead}: the sandbox has too many, or its server accepts none.`);
+}
+
 /** Each request has a connection of its own, which ends with the visit. */
 async function begin(visit: Visit, hopHeaders: readonly string[]): Promise<ClientRequest> {
   const { request, signal } = visit;
@@ -30,10 +50,8 @@ async function begin(visit: Visit, hopHeaders: readonly string[]): Promise<Clien
   const patience = AbortSignal.timeout(CONNECT_WAIT_MS);
   const connection = await box.ports
     .connect(port, { signal: AbortSignal.any([signal, patience]) })
-    .catch((error: unknown) => {
-      if (!patience.aborted) throw error;
-      const message = `No connection to port ${port} within ${CONNECT_WAIT_MS / 1000} s: the sandbox has too many, or its server accepts none.`;
-      throw new HttpError(504, message);
+    .catch(async (error: unknown) => {
+      throw patience.aborted && !signal.aborted ? await whyNoConnection(box, port) : error;
     });
   const stream = streamOf(connection).on('error', () => {});
   signal.addEventListener('abort', () => stream.destroy(signal.reason));
