@@ -32,6 +32,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         if self.path == '/socket': return self.socket()
         if self.path == '/garbage': return self.raw(b'no HTTP\r\n\r\n')
+        if self.path.startswith('/raw/'): return self.raw(bytes.fromhex(self.path[5:]))
         if self.path == '/silence': return self.raw(b'')
         if self.path == '/short': return self.raw(b'HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf')
         if self.path == '/early': return self.raw(b'HTTP/1.1 413 No\r\nContent-Length: 3\r\n\r\nbig')

@@ -7,6 +7,7 @@ import os
 import urllib.request
 
 import e2b
+import httpx
 import pytest
 
 
@@ -207,6 +208,30 @@ async def test_git(create):
     assert await done(git.get_config("core.abbrev")) == "9"
     await done(git.dangerously_authenticate("name", "word", host="git.invalid"))
     assert await done(files.read(".git-credentials")) == "https://name:word@git.invalid\n"
+
+
+async def test_a_server_is_reached_by_its_host_name(create, gateway):
+    box = await create()
+    await done(box.files.write("page", "served"))
+    await done(box.commands.run("python3 -m http.server 8000", background=True, timeout=0))
+    await done(box.commands.run("until (exec 3<> /dev/tcp/127.0.0.1/8000); do sleep 0.05; done", timeout=0))
+    token = {"E2b-Traffic-Access-Token": box.traffic_access_token}
+
+    def get(port, headers):
+        # Not every resolver knows the names below "localhost".
+        response = httpx.get(
+            f"{gateway['E2B_API_URL']}/page",
+            headers={"Host": box.get_host(port), **headers},
+            timeout=None,
+            trust_env=False,
+        )
+        return response.status_code, response.headers.get("rollbox-error") or response.text
+
+    assert get(8000, token) == (200, "served")
+    assert get(8000, {})[0] == 401
+    assert get(8001, token) == (502, "port-closed")
+    await done(box.beta_pause())
+    assert get(8000, token)[0] == 502
 
 
 async def test_our_fault_is_no_exit_code_and_no_time_out(create, client):

@@ -6,6 +6,7 @@ import uuid
 
 import pytest
 from e2b import AsyncSandbox, AsyncTemplate, BuildException, Sandbox, Template, wait_for_port
+from real_node import until
 
 DOCKERFILE = """
 FROM base
@@ -62,6 +63,18 @@ async def test_many_workers_build_one_name_and_find_its_server_up(alias):
     for reference in (alias, f"{alias}:{builds[0].build_id}"):
         async with await AsyncSandbox.create(reference) as box:
             assert (await box.commands.run(f'python3 -c "{fetch}"')).stdout.strip() == alias
+
+
+def test_a_build_in_the_background_on_another_template(alias):
+    Template.build(Template().from_image("base").set_envs({"WORD": alias}), f"{alias}-below")
+    template = Template().from_template(f"{alias}-below").skip_cache().run_cmd("echo $WORD > word")
+    build = Template.build_in_background(template, alias)
+    until("it has ended", lambda: Template.get_build_status(build).status.value in ("ready", "error"))
+    assert Template.alias_exists(alias)
+    with Sandbox.create(alias) as box:
+        assert box.files.read("word") == f"{alias}\n"
+    Template.delete(alias)
+    assert not Template.exists(alias)
 
 
 def test_a_failure_after_endless_output_still_has_its_cause(alias):

@@ -5,6 +5,7 @@ import importlib.util
 import json
 import logging
 import os
+import re
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,14 @@ import pytest
 from real_node import CHECKOUT, until
 
 DATA = CHECKOUT.parent / "shared/data"
+VERL = Path(importlib.util.find_spec("verl").origin).parent
+# The packages above the reward function, with their own code left out.
+WITHOUT_PYTORCH = f"""
+import sys, types
+for name in "verl", "verl.utils", "verl.utils.reward_score":
+    sys.modules[name] = types.ModuleType(name)
+    sys.modules[name].__path__ = [{str(VERL.parent)!r} + "/" + name.replace(".", "/")]
+"""
 
 
 @pytest.fixture(scope="module")
@@ -28,9 +37,7 @@ def fusion(gateway):
 @pytest.fixture(scope="module")
 def score(gateway):
     """verl's `compute_score`, without the packages above it, which need PyTorch."""
-    file = (
-        Path(importlib.util.find_spec("verl").origin).parent / "utils/reward_score/sandbox_fusion/__init__.py"
-    )
+    file = VERL / "utils/reward_score/sandbox_fusion/__init__.py"
     spec = importlib.util.spec_from_file_location("verl_reward", file)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -81,6 +88,15 @@ def test_the_package_tells_every_ending_apart_in_an_image_of_our_choice(fusion, 
     assert ending("bash", "sleep 100", run_timeout=0.2) == "RunTimeout"
     with pytest.raises(Exception, match=r"501.*serves POST /run_code"):
         fusion.run_jupyter(fusion.RunJupyterRequest(cells=["1"]), max_attempts=1)
+
+
+def test_the_verl_recipe_in_the_docs(node, gateway):
+    docs = (CHECKOUT / "docs/gateway.md").read_text()
+    program = re.search(r"```python\n(import os\nfrom verl.*?)\n```", docs, re.S)[1]
+    assert node.succeed(sys.executable, "-c", WITHOUT_PYTORCH + program, env=gateway).endswith("1.0\n")
+    group, section, field = re.search(r"main_ppo (\w+)\.(\w+)\.(\w+)=", docs).groups()
+    settings = (VERL / f"trainer/config/{group}/{group}.yaml").read_text()
+    assert re.search(rf"^{section}:\n(\s*\n|  .*\n)*?  {field}:", settings, re.M)
 
 
 def test_verl_scores_each_kind_of_case(score):
