@@ -37,7 +37,7 @@ export function ownerOf(stored: string): { project: string; name: string } {
   return { project, name };
 }
 
-export function noSuchImage(name: string): RollboxError {
+function noSuchImage(name: string): RollboxError {
   return failure(
     'not-found',
     `There is no image named ${JSON.stringify(name)}. "rollbox image ls" lists them.`,

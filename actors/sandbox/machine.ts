@@ -4,7 +4,7 @@ import type { SandboxEvent } from '../protocol/events.js';
 export type Phase = 'creating' | 'running' | 'paused' | 'ended';
 
 /** Which events may follow which, within one attempt. `created` starts the machine. */
-export const sandboxMachine = createMachine({
+const sandboxMachine = createMachine({
   id: 'sandbox',
   types: { events: {} as { type: SandboxEvent['type'] } },
   initial: 'creating',

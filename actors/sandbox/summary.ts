@@ -5,7 +5,7 @@ import type { RolloutSummary } from '../protocol/rollouts.js';
 import { evolveInfo, initialInfo } from './info.js';
 import { blameOf, GRAVITY, rewardOf } from './judgement.js';
 
-export { blameOf, rewardOf, stepOutcome } from './judgement.js';
+export { blameOf, stepOutcome } from './judgement.js';
 
 export function initialSummary(event: Created, atMs: number): RolloutSummary {
   return {

@@ -39,7 +39,7 @@ export function isUnderPressure(memory: Pick<Memory, 'memoryAvailableMb' | 'memo
   return memory.memoryAvailableMb < RECLAIM_BELOW * memory.memoryHeadroomMb;
 }
 
-export function describeShortage(memory: Pick<Memory, 'memoryAvailableMb' | 'memoryHeadroomMb'>): string {
+function describeShortage(memory: Pick<Memory, 'memoryAvailableMb' | 'memoryHeadroomMb'>): string {
   return `the node had ${memory.memoryAvailableMb} MiB available, for a headroom of ${memory.memoryHeadroomMb}`;
 }
 

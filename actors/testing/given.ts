@@ -2,7 +2,7 @@
 import { specOf } from '../sandbox/defaults.js';
 import { evolve } from '../sandbox/state.js';
 
-export const image = { layers: ['a'.repeat(64)], env: {}, user: 'root', workdir: '/' };
+const image = { layers: ['a'.repeat(64)], env: {}, user: 'root', workdir: '/' };
 
 export const created = (more = {}) => ({
   type: 'created',

@@ -15,7 +15,7 @@ export const CAPABILITIES = [
   ...['SETFCAP', 'SETGID', 'SETPCAP', 'SETUID', 'SYS_CHROOT'],
 ].map((name) => `CAP_${name}`);
 
-export const NAMESPACES = ['user', 'mount', 'pid', 'network', 'ipc', 'uts', 'cgroup'];
+const NAMESPACES = ['user', 'mount', 'pid', 'network', 'ipc', 'uts', 'cgroup'];
 
 /** These tell of the host or of other sandboxes, or block a reader for ever. */
 const MASKED_FILES = [

@@ -6,7 +6,7 @@ import { type ProgramOptions, type Programs, buildProgram } from '../host/progra
 import { runTool } from '../host/tools.js';
 import { STAGE } from './stage.js';
 
-export const DEFAULT_RUNTIME = 'crun';
+const DEFAULT_RUNTIME = 'crun';
 
 export interface Runtime {
   readonly kind: 'crun' | 'runc';

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { failure } from '../../actors/protocol/errors.js';
+import { shellQuoted } from '../../actors/protocol/shell.js';
 import { Nonsense } from './wire.js';
 
 const MEMO_BYTES_MAX = 4 << 20;
@@ -55,7 +56,7 @@ export class Secrets {
   exports(): string {
     return Object.entries(this.current)
       .filter(([name]) => SHELL_NAME.test(name))
-      .map(([name, value]) => `\\command export ${name}='${value.replaceAll("'", "'\\''")}' || :`)
+      .map(([name, value]) => `\\command export ${name}=${shellQuoted(value)} || :`)
       .join('\n');
   }
 }

@@ -42,7 +42,7 @@ export function homeHash(home: string): string {
     .slice(0, 16);
 }
 
-export function treeRecordPath(home: string): string {
+function treeRecordPath(home: string): string {
   return join(home, 'cgroups.json');
 }
 

@@ -37,7 +37,7 @@ const loopRecord = z.object({
   since: z.int().default(0),
 });
 
-export function loopsFolder(home: string): string {
+function loopsFolder(home: string): string {
   return join(home, 'loops');
 }
 

@@ -10,7 +10,7 @@ import { PROBE_SECTORS, answers, sequenceOf, trafficOf } from './loop-devices.js
 import { LOG_LIMIT, type News, ReadErrorLog } from './read-errors.js';
 import { readRecord, writeRecord } from './records.js';
 
-export const LOOK_MS = 250;
+const LOOK_MS = 250;
 const PRUNE_MS = 60_000;
 /** A device that ends no read for this long is hung, which no workload can bring about. */
 export const HUNG_MS = 10_000;

@@ -9,7 +9,7 @@ export interface Distribution {
   readonly codename: string;
 }
 
-export const TARGET_FORMAT = '$(ORIGIN) $(CODENAME) $(RELEASE) $(COMPONENT) $(REPO_URI)';
+const TARGET_FORMAT = '$(ORIGIN) $(CODENAME) $(RELEASE) $(COMPONENT) $(REPO_URI)';
 
 /** Derivatives of Ubuntu, such as Mint, name the release that they are built on. */
 export function distributionOf(osRelease: string): Distribution {

@@ -7,8 +7,8 @@ import type { ResolvedImage } from '../../actors/protocol/options.js';
 export const DISK_FILE = 'disk.qcow2';
 const VARIABLE = 'ROLLBOX_DISK';
 
-export const FIRMWARES = ['bios', 'uefi'] as const;
-export const BUSES = ['virtio', 'sata'] as const;
+const FIRMWARES = ['bios', 'uefi'] as const;
+const BUSES = ['virtio', 'sata'] as const;
 /** Of the disk as its machine sees it. */
 export const DISK_BYTES_MAX = 2 ** 44;
 

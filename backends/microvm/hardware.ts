@@ -21,7 +21,7 @@ const CORES_MAX = 128;
 /** What the template takes its disk to hold. A file system knows its own size. */
 export const DISK_BYTES_MAX = 2 ** 45;
 
-export const MODULES = [
+const MODULES = [
   ...['virtio_pci', 'virtio_console', 'virtio_blk', 'virtio_scsi', 'sd_mod', 'virtio_balloon'],
   ...['nd_pmem', 'virtio_pmem', 'erofs', 'overlay', 'ext4'],
 ];

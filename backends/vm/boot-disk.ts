@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { MiB } from '../host/memory-use.js';
 import { runTool } from '../host/tools.js';
 
-export const BOOT_CODE = '/usr/lib/syslinux/mbr/mbr.bin';
+const BOOT_CODE = '/usr/lib/syslinux/mbr/mbr.bin';
 
 const SECTOR_BYTES = 512;
 const [TABLE_OFFSET, ENTRY_BYTES] = [446, 16];

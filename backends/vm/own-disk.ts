@@ -18,7 +18,7 @@ import { packFolder } from '../images/pack.js';
 import { addLayer } from '../images/store.js';
 import { type Fittings, STOP_ON_ERROR } from './hardware.js';
 
-export const UEFI_FIRMWARE = '/usr/share/ovmf/OVMF.fd';
+const UEFI_FIRMWARE = '/usr/share/ovmf/OVMF.fd';
 
 const CHANGES = 'changes.qcow2';
 const SCRATCH = 'snapshot';

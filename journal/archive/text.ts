@@ -47,7 +47,7 @@ export async function blobText(
   return joinEnds(head, Buffer.concat(tail));
 }
 
-export function payloadsOf(event: SandboxEvent): Payload[] {
+function payloadsOf(event: SandboxEvent): Payload[] {
   if (event.type === 'step-accepted') return [inputOf(event.action)].filter((input) => input !== null);
   const result = event.type === 'step-finished' ? event.result : null;
   if (result?.kind === 'command') return [result.stdout, result.stderr];

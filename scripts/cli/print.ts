@@ -12,7 +12,7 @@ export function safe(text: string): string {
   return text.replace(UNSAFE, escaped);
 }
 
-export function safeLines(text: string): string {
+function safeLines(text: string): string {
   return text.split('\n').map(safe).join('\n');
 }
 

@@ -1,6 +1,6 @@
 import { closeSync, fstatSync, openSync, renameSync, writeSync } from 'node:fs';
 
-export const LOG_BYTES_MAX = 16 * 1024 * 1024;
+const LOG_BYTES_MAX = 16 * 1024 * 1024;
 
 /**
  * A destination for pino that keeps two files, `path` and the older `path.1`, of about `bytesMax` each.

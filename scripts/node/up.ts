@@ -15,7 +15,7 @@ import { readIdentity } from './identity.js';
 import { inTurn, localHealth, localNode, type Say } from './local-node.js';
 import { daemonPid, signalDaemon } from './lock.js';
 
-export const START_TIMEOUT_MS = 120_000;
+const START_TIMEOUT_MS = 120_000;
 
 export interface UpRequest {
   readonly given: NodeConfig;

@@ -22,7 +22,7 @@ function ending({ outcome, exitCode, blame }: StepMatch): string {
 }
 
 /** Under each rollout, a line for each step, and one for the text that was found unless the first shows it. */
-export function matchLines(matches: readonly StepMatch[], colours: boolean): string[] {
+function matchLines(matches: readonly StepMatch[], colours: boolean): string[] {
   const styled = (code: string, text: string): string => (colours ? `\x1b[${code}m${text}\x1b[0m` : text);
   const width = (of: (match: StepMatch) => unknown): number =>
     matches.reduce((most, match) => Math.max(most, String(of(match)).length), 0);

@@ -1,6 +1,7 @@
 // The words for a step and its end, which the terminal and the page share.
 import type { Action } from '../../actors/protocol/actions.js';
 import type { NetworkRules } from '../../actors/protocol/network.js';
+import { shellQuoted } from '../../actors/protocol/shell.js';
 import type { StepRow } from './timeline.js';
 
 /** 'platform' marks our own faults, which must never look like the model's. */
@@ -9,7 +10,7 @@ export type Tone = 'good' | 'bad' | 'warning' | 'platform' | 'plain';
 const PLAIN_WORD = /^[\w@%+=:,./-]+$/;
 
 export function shellWord(word: string): string {
-  return PLAIN_WORD.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+  return PLAIN_WORD.test(word) ? word : shellQuoted(word);
 }
 
 /** As JSON, with bytes counted instead of listed. */

@@ -37,7 +37,7 @@ interface Call {
 
 const NO_CALLS: readonly Call[] = [];
 
-export function checkKey(key: unknown, call: string): string | null {
+function checkKey(key: unknown, call: string): string | null {
   return key == null ? null : check(field.key, key, `key of ${call}`);
 }
 

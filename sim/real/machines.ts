@@ -11,7 +11,7 @@ import { Program } from './program.js';
 import { addressOf, CLIENT_PORT, CLUSTER_URL, LAYOUT, NODES, ROUTE_PORT, SERVERS } from './site.js';
 import type { Host, Site } from './site.js';
 
-export const HEARTBEAT_MS = 500;
+const HEARTBEAT_MS = 500;
 export const GRACE_MS = 8000;
 
 /** sim/ cannot import the command line, so its caller says where these are. */

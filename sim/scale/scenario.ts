@@ -4,8 +4,8 @@ import { failure } from '../../actors/protocol/errors.js';
 import { DEFAULT_SETTINGS } from '../../actors/settings.js';
 import { ASSUMPTIONS } from './assumptions.js';
 
-export const SANDBOXES_MAX = 1_000_000;
-export const NODES_MAX = 500;
+const SANDBOXES_MAX = 1_000_000;
+const NODES_MAX = 500;
 
 const amount = (min: number, max: number, usual: number): z.ZodDefault<z.ZodNumber> =>
   z.number().min(min).max(max).default(usual);

@@ -42,7 +42,7 @@ export interface Costs {
   readonly guestHopMs: number;
 }
 
-export class Tally<Name extends string = string> {
+class Tally<Name extends string = string> {
   readonly counts: Partial<Record<Name, number>> = {};
 
   add(name: Name, count = 1): void {

@@ -8,7 +8,7 @@ import { type ProgramOptions, buildProgram, localPlace } from '../programs.js';
 import { TOOL_PATH, isErrno, runTool } from '../tools.js';
 import { machinesFolder } from './folders.js';
 
-export const QEMU = 'qemu-system-x86_64';
+const QEMU = 'qemu-system-x86_64';
 export const CACHE = 'machine-cache';
 
 export interface Toolkit {

@@ -42,7 +42,7 @@ const configSchema = z.object({
     .nullish(),
 });
 
-export const digestOfDocument = (bytes: Buffer): string =>
+const digestOfDocument = (bytes: Buffer): string =>
   `sha256:${createHash('sha256').update(bytes).digest('hex')}`;
 
 export function parseDocument<T>(what: string, schema: z.ZodType<T>, bytes: Buffer): T {
@@ -62,7 +62,7 @@ export function verified(what: string, bytes: Buffer, expected: string): Buffer 
   throw failure('invalid', `Its ${what} is damaged: it does not have the digest ${expected}.`);
 }
 
-export const wantedPlatform = (job: Job): z.infer<typeof platform> =>
+const wantedPlatform = (job: Job): z.infer<typeof platform> =>
   job.platform ? parsePlatform(job.platform) : hostPlatform();
 
 export interface Manifest {

@@ -102,7 +102,7 @@ export interface TinyImage {
   readonly diffIds?: readonly string[];
 }
 
-export function writeBlob(folder: string, kind: string, content: object): Descriptor {
+function writeBlob(folder: string, kind: string, content: object): Descriptor {
   const bytes = Buffer.isBuffer(content) ? content : Buffer.from(JSON.stringify(content));
   const digest = digestOf(bytes);
   mkdirSync(join(folder, 'blobs/sha256'), { recursive: true });

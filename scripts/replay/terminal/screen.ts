@@ -35,7 +35,7 @@ const EMOJI_SELECTOR = 0xfe0f;
 /** Most text is this, and needs no look at each character. */
 const PRINTABLE_ASCII = /^[ -~]*$/;
 
-export function visible(text: string): string {
+function visible(text: string): string {
   if (PRINTABLE_ASCII.test(text)) return text;
   return text.replace(UNSAFE, (character) => {
     const code = character.codePointAt(0) as number;

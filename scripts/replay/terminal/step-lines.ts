@@ -165,7 +165,7 @@ export async function resultLines(step: StepRow, layout: Layout, read: ReadBytes
   }
 }
 
-export function sentence(text: string, style: string, columns: number): Line[] {
+function sentence(text: string, style: string, columns: number): Line[] {
   return wrapWords([{ text, style }], columns - 2).map((row) => [{ text: '! ', style }, ...row]);
 }
 

@@ -3,7 +3,7 @@ import { deflateSync, gzipSync } from 'node:zlib';
 import type { Client } from '../../../sdk/index.js';
 
 export const HOSTILE_NAME = '<img src=x onerror=alert(1)>\u202egpj&step=1#/..';
-export const HOSTILE_OUTPUT = [
+const HOSTILE_OUTPUT = [
   '<script>alert(1)</script><a href="/x">link</a>',
   '\x1b]8;;javascript:alert(1)\x07click\x1b]8;;\x07',
   'rm -rf\rharmless \x1b[2J\x1b[8mconcealed\x1b[0m \u202egpj.exe\u200b',

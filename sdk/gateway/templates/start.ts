@@ -1,6 +1,7 @@
 // A template's start and ready commands. E2B restores a process from memory; here it starts in each new sandbox.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { failure } from '../../../actors/protocol/errors.js';
+import { shellQuoted } from '../../../actors/protocol/shell.js';
 import type { Sandbox } from '../../client/sandbox.js';
 import type { CommandResult } from '../../client/types.js';
 import type { Template } from './catalog.js';
@@ -13,7 +14,7 @@ const CHARS_SHOWN = 2000;
 
 /** E2B runs everything in a login shell. /etc/profile resets PATH, so the image's is put back in front. */
 export function loginShell(script: string, env: Readonly<Record<string, string>>): string[] {
-  const path = env.PATH ? `PATH='${env.PATH.replaceAll("'", `'\\''`)}':"$PATH"; ` : '';
+  const path = env.PATH ? `PATH=${shellQuoted(env.PATH)}:"$PATH"; ` : '';
   return ['/bin/bash', '-l', '-c', path + script];
 }
 
