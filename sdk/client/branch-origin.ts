@@ -100,7 +100,7 @@ export async function restoredOptions(
     if (!hasCode(error, 'not-found')) throw error;
     const reason =
       `a layer of its image ${JSON.stringify(options.image ?? 'base')} is not in this store. ` +
-      'It was collected, or the history is from another cluster. Use a node with that store, or import the same image.';
+      'It was collected, or the history is from another cluster or project. Use a node with that store, or import the same image.';
     throw cannotRepeat(name, reason, { reason: 'layers', layers: spec.image.layers });
   }
 }

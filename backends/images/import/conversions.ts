@@ -16,6 +16,8 @@ const conversion = z.object({
   linksDown: z.boolean(),
   /** From a hash of what it took, to the layer. */
   layers: z.record(z.string(), z.string().regex(/^sha256:[0-9a-f]{64}$/)),
+  /** The digests of registries' blobs that were seen to hold this tar stream, the latest last. */
+  blobs: z.array(z.string()).optional(),
 });
 export type Conversion = Omit<z.infer<typeof conversion>, 'format'>;
 

@@ -2,10 +2,12 @@
 import { createHash } from 'node:crypto';
 import { chmod, lchown } from 'node:fs/promises';
 import { RollboxError, errorFrom, failure } from '../../../actors/protocol/errors.js';
+import { ROOT_PROJECT } from '../../../actors/protocol/projects.js';
+import { ownerOf } from '../../../actors/runtime/project-images.js';
 import { runTool } from '../../host/tools.js';
 import { packFolder } from '../pack.js';
 import { addLayer, hasLayer } from '../store.js';
-import { readConversion, saveConversion } from './conversions.js';
+import { readConversion, saveConversion, type Conversion } from './conversions.js';
 import type { Job } from './job.js';
 import { LayerLocks } from './locks.js';
 import { LowerLayers, bytePath } from './lower-layers.js';
@@ -14,6 +16,11 @@ import type { Bytes } from './streams.js';
 import { type Unpacked, unpack } from './unpack.js';
 
 const NEW_FOLDER = { mode: 0o755, uid: 0, gid: 0 };
+const BLOBS_KEPT = 16;
+
+function blobsWith(earlier: Conversion | null, blob: SourceLayer['blob']): string[] {
+  return [...new Set([...(earlier?.blobs ?? []), ...(blob ? [blob.digest] : [])])].slice(-BLOBS_KEPT);
+}
 
 export class Converter {
   converted = 0;
@@ -50,7 +57,40 @@ export class Converter {
     } finally {
       await this.locks.releaseAll();
     }
+    if (ownerOf(this.job.name ?? '').project !== ROOT_PROJECT) await this.verifyReused(source);
     return done;
+  }
+
+  /**
+   * A registry checks who may have a blob, and not what a configuration says is in it. Without this, a project could
+   * get another's layer by naming its id.
+   */
+  private async verifyReused(source: Source): Promise<void> {
+    const { store, limits } = this.job;
+    const unseen: SourceLayer[] = [];
+    for (const layer of source.layers) {
+      if (layer.blob && !(await readConversion(store, layer.id))?.blobs?.includes(layer.blob.digest))
+        unseen.push(layer);
+    }
+    if (unseen.length > 0) this.downloadedBytes += await source.download(unseen);
+    for (const layer of unseen) {
+      const hash = createHash('sha256');
+      let sizeBytes = 0;
+      for await (const piece of layer.open()) {
+        if ((sizeBytes += piece.length) > limits.layerBytes) break;
+        hash.update(piece);
+      }
+      if (`sha256:${hash.digest('hex')}` !== layer.id)
+        throw failure('invalid', `It is damaged or has changed: a layer's digest is not ${layer.id}.`);
+      await this.locks.take([layer.id]);
+      try {
+        const record = await readConversion(store, layer.id);
+        if (record)
+          await saveConversion(store, layer.id, { ...record, blobs: blobsWith(record, layer.blob) });
+      } finally {
+        await this.locks.releaseAll();
+      }
+    }
   }
 
   /**
@@ -71,7 +111,7 @@ export class Converter {
       const found = await look(unpacked.tree);
       if (found) return found;
       this.job.say('Converting it to a layer');
-      await this.keep(id, unpacked);
+      await this.keep({ id }, unpacked);
       return null;
     } finally {
       await this.locks.releaseAll();
@@ -114,14 +154,17 @@ export class Converter {
           `It is damaged or has changed: its digest is ${unpacked.digest}, not ${layer.id}.`,
         );
       }
-      return await this.keep(layer.id, unpacked);
+      return await this.keep(layer, unpacked);
     } catch (error) {
       if (!(error instanceof RollboxError)) throw error;
       throw errorFrom({ ...error.toJSON(), message: `The trouble is ${title}. ${error.message}` });
     }
   }
 
-  private async keep(id: string, { tree, unlisted, linksDown }: Unpacked): Promise<string> {
+  private async keep(
+    { id, blob }: Omit<SourceLayer, 'open'>,
+    { tree, unlisted, linksDown }: Unpacked,
+  ): Promise<string> {
     const { store } = this.job;
     // The unpacker found these paths by walking the finished tree, so no link is in any of them.
     for (const [index, traits] of (await this.lower.folders(unlisted)).entries()) {
@@ -133,9 +176,14 @@ export class Converter {
     const footing = await this.footing({ unlisted, linksDown });
     await packFolder(tree, file, id + footing);
     const digest = await addLayer(store, file);
-    const earlier = (await readConversion(store, id))?.layers;
-    const layers = { ...earlier, [footing]: digest };
-    await saveConversion(store, id, { unlisted: [...unlisted], linksDown, layers });
+    const earlier = await readConversion(store, id);
+    const layers = { ...earlier?.layers, [footing]: digest };
+    await saveConversion(store, id, {
+      unlisted: [...unlisted],
+      linksDown,
+      layers,
+      blobs: blobsWith(earlier, blob),
+    });
     await runTool('rm', ['-rf', tree, file]);
     this.converted++;
     return digest;

@@ -7,6 +7,8 @@ export type Settings = Omit<ResolvedImage, 'layers'>;
 export interface SourceLayer {
   /** The digest of what `open` gives, which OCI calls its diff id. Checked when it is read. */
   readonly id: string;
+  /** In a registry, the blob that is said to hold it. */
+  readonly blob?: { readonly digest: string };
   /** A plain tar stream. */
   open(): Bytes;
 }

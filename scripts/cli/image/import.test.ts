@@ -9,6 +9,7 @@ import { LOGIN, startRegistry } from '../../../backends/images/testing/registry.
 import {
   type Entry,
   busyboxEntries,
+  digestOf,
   tarOf,
   writeLayout,
 } from '../../../backends/images/testing/tiny-image.js';
@@ -197,4 +198,15 @@ await t.test("what a project imports, here or through a node, is that project's 
   const listed = (env = {}) => node.succeed(['image', 'ls'], { env });
   t.match(await listed({ ROLLBOX_PROJECT: 'team' }), /^local .*^pulled /ms);
   t.notMatch(await listed(), /local|pulled/);
+
+  await client.projects.create('rival');
+  const rival = await node.connect({ project: 'rival' });
+  const secret = tarOf(files('private'));
+  const pull = async (name: string, layer: Buffer) => {
+    const layout = writeLayout(join(folder, name), { layers: [layer], diffIds: [digestOf(secret)] });
+    return rival.images.import(await registry.push(layout, `rival/${name}:1`), { credentials: LOGIN });
+  };
+  await t.rejects(pull('claimed', tarOf([])), { code: 'invalid', message: /digest is not/ });
+  t.same(await rival.images.find(`${registry.host}/rival/claimed:1`), null, "a layer's id is not enough");
+  t.equal((await pull('held', secret)).layers[0], (await team.images.find(image)).layers[1], 'its bytes are');
 });

@@ -89,7 +89,8 @@ async def restored_options(link: Link, trajectory: Trajectory) -> Wire:
             raise
         why = (
             f"a layer of its image {quoted(options.get('image') or 'base')} is not in this store. It was "
-            "collected, or the history is from another cluster. Use a node with that store, or import the same image."
+            "collected, or the history is from another cluster or project. Use a node with that store, or import the "
+            "same image."
         )
         raise cannot_repeat(name, why, reason="layers", layers=spec["image"]["layers"]) from None
     limits = {field: spec.get(field) for field in ("backend", "cpus", "memoryMb", "processesMax")}
