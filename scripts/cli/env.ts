@@ -1,5 +1,6 @@
 // `rollbox env`.
 import { hostname } from 'node:os';
+import { parseToken } from '../../actors/protocol/credentials.js';
 import { failure } from '../../actors/protocol/errors.js';
 import { gatewayVariables } from '../../sdk/gateway/keys.js';
 import { homeFolder } from '../../sdk/home.js';
@@ -24,13 +25,15 @@ export function env(options: { json?: boolean }): void {
   const node = localNode(home);
   if (!node) throw failure('unavailable', `No node is running in ${home}. Start one with "rollbox up".`);
   const config = rememberedConfig(home);
+  // Whoever acts with a project's credential must not be handed the cluster's token in its place.
+  const login = parseToken(process.env.ROLLBOX_TOKEN);
+  const token = login ? process.env.ROLLBOX_TOKEN : node.token;
+  if (login) say(`# For project ${login.project}. Unset ROLLBOX_TOKEN to get the cluster's token.`);
   const variables = Object.entries({
     ROLLBOX_URL: urlForOthers(node.url, config.listen),
-    ROLLBOX_TOKEN: node.token,
-    ROLLBOX_METRICS_TOKEN: node.metricsToken,
-    ...(node.http && node.token
-      ? gatewayVariables(httpForOthers(node.http, config.httpHost), node.token)
-      : {}),
+    ROLLBOX_TOKEN: token,
+    ROLLBOX_METRICS_TOKEN: login ? null : node.metricsToken,
+    ...(node.http && token ? gatewayVariables(httpForOthers(node.http, config.httpHost), token) : {}),
   }).filter((entry): entry is [string, string] => Boolean(entry[1]));
 
   if (options.json) return printJson(Object.fromEntries(variables));

@@ -7,6 +7,7 @@ import t from 'tap';
 import { decode, encode } from '../../../actors/protocol/codec.js';
 import { parseToken } from '../../../actors/protocol/credentials.js';
 import { RIGHTS } from '../../../actors/protocol/rights.js';
+import { apiKeyOf } from '../../../sdk/gateway/keys.js';
 import { nodeWithOwnStore } from '../../testing/own-store.js';
 import { CHECKOUT, until } from '../../testing/test-node.js';
 
@@ -329,6 +330,11 @@ await t.test('the command line issues, lists and revokes, and the cluster keeps 
     await node.succeed(['credential', 'ls'], { env }),
     new RegExp(`${id} +blue +read +${blue.id} .*${label}`),
   );
+
+  const printed = await node.succeed(['env', '--json'], { env: { ROLLBOX_TOKEN: token } });
+  const { ROLLBOX_TOKEN, E2B_API_KEY, ROLLBOX_METRICS_TOKEN } = JSON.parse(printed);
+  t.same([ROLLBOX_TOKEN, E2B_API_KEY, ROLLBOX_METRICS_TOKEN], [token, apiKeyOf(token), undefined]);
+  for (const form of [node.file.token, apiKeyOf(node.file.token)]) t.notOk(printed.includes(form));
 
   const holding = (text: string): string[] =>
     readdirSync(node.home)
