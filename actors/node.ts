@@ -21,6 +21,7 @@ import { StoreGauge } from './runtime/store-gauge.js';
 import { evicted } from './sandbox/endings.js';
 import { Directory } from './server/directory.js';
 import { Jobs } from './server/jobs.js';
+import { newPlaces } from './server/places.js';
 import { serve } from './server/serve.js';
 import { usageOf } from './server/usage.js';
 import { DEFAULT_SETTINGS, type NodeSettings } from './settings.js';
@@ -116,12 +117,13 @@ export async function startNode(
     peers,
     watch,
     indexer,
-    jobs: new Jobs(context),
+    jobs: new Jobs(context, supervisor.projects),
     outages: new Outages(context, supervisor.membership.roll),
     desk,
     links: new Links(context),
     keyring,
     steward,
+    places: newPlaces(),
   });
 
   let left = false;

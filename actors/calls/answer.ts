@@ -31,8 +31,8 @@ async function run(parts: Parts, call: Call): Promise<CallOutcome> {
   const language = languageOf(program);
   const image = await imagesOf(parts, call.project).resolve(context.cells, program);
   const { cpus, memoryMb } = language.compile ? compileLimitsOf(program) : runLimitsOf(program);
-  const job = `${call.project} ${call.job}`;
-  const demand = { spec: cellSpecOf(program, language, image), cpus, memoryMb, job, checkWanted };
+  const line = [...supervisor.projects.tree.lineOf(call.project), call.job];
+  const demand = { spec: cellSpecOf(program, language, image), cpus, memoryMb, line, checkWanted };
   return pool.seated(demand, (seat) => new Execution(seat, program, language).perform(checkWanted));
 }
 

@@ -1,5 +1,7 @@
 // The calls that a node holds in memory, between the requests that carry them. If it forgets one, the caller begins
 // again: a call has no effect but its record.
+import type { Line } from '../cluster/fair-queue.js';
+import { Commons } from '../projects/commons.js';
 import type { CallOutcome, CallReplies } from '../protocol/calls.js';
 import { encode, sha256 } from '../protocol/codec.js';
 import { errorData, failure, messageOf, RollboxError } from '../protocol/errors.js';
@@ -17,6 +19,7 @@ const RUN_BYTES = 512;
 
 interface Held {
   readonly id: string;
+  readonly line: Line;
   sizeBytes: number;
   askers: number;
   askedAtMs: number;
@@ -39,7 +42,12 @@ function roughSizeOf({ compile, runs }: CallOutcome): number {
 
 export class Desk {
   private readonly held = new Map<string, Held>();
-  private heldBytes = 0;
+  private readonly heldBytes = new Commons(HELD_BYTES_MAX, () =>
+    failure(
+      'overloaded',
+      `Node ${this.context.node} holds too much data of other calls. Nothing ran. Try again later.`,
+    ),
+  );
 
   constructor(
     private readonly context: Context,
@@ -55,8 +63,8 @@ export class Desk {
   }
 
   /** False if the chunks before it are not here. */
-  put(id: string, sizeBytes: number, index: number, data: Uint8Array): boolean {
-    const held = this.touch(id) ?? (index === 0 ? this.hold(id, sizeBytes) : null);
+  put(id: string, line: Line, sizeBytes: number, index: number, data: Uint8Array): boolean {
+    const held = this.touch(id) ?? (index === 0 ? this.hold(id, line, sizeBytes) : null);
     if (!held || held.reply) return held !== null;
     if (index > held.chunks.length) return false;
     const dueBytes = Math.min(LIMITS.chunkBytes, held.sizeBytes - index * LIMITS.chunkBytes);
@@ -78,8 +86,8 @@ export class Desk {
       : null;
   }
 
-  begin(id: string, sizeBytes: number, work: (checkWanted: () => void) => Promise<Answer>): void {
-    const held = this.touch(id) ?? this.hold(id, sizeBytes);
+  begin(id: string, line: Line, sizeBytes: number, work: (checkWanted: () => void) => Promise<Answer>): void {
+    const held = this.touch(id) ?? this.hold(id, line, sizeBytes);
     held.chunks = [];
     const checkWanted = (): void => {
       if (this.held.get(id) !== held) throw failure('unavailable', 'Nobody waits for this call any more.');
@@ -122,32 +130,26 @@ export class Desk {
     return held ?? null;
   }
 
-  private hold(id: string, sizeBytes: number): Held {
-    const { clock, node } = this.context;
-    if (this.heldBytes + sizeBytes > HELD_BYTES_MAX) {
-      throw failure(
-        'overloaded',
-        `Node ${node} holds too much data of other calls. Nothing ran. Try again later.`,
-      );
-    }
+  private hold(id: string, line: Line, sizeBytes: number): Held {
+    this.heldBytes.take(line, sizeBytes);
     const held = {
       id,
+      line,
       sizeBytes,
       askers: 0,
-      askedAtMs: clock.monotonicMs(),
+      askedAtMs: this.context.clock.monotonicMs(),
       chunks: [],
       reply: null,
       encoded: null,
     };
     this.held.set(id, held);
-    this.heldBytes += sizeBytes;
     return held;
   }
 
   private drop(held: Held): void {
     if (this.held.get(held.id) !== held) return;
     this.held.delete(held.id);
-    this.heldBytes -= held.sizeBytes;
+    this.heldBytes.add(held.line, -held.sizeBytes);
   }
 
   private replyFor(held: Held, { outcome, replayed }: Answer): CallReplies['call'] {
@@ -156,7 +158,7 @@ export class Desk {
     else for (const run of outcome.runs) this.count(run.outcome);
     if (roughSizeOf(outcome) <= LIMITS.chunkBytes) return { status: 'done', outcome, replayed };
     held.encoded = encode(outcome);
-    if (this.held.get(held.id) === held) this.heldBytes += held.encoded.length - held.sizeBytes;
+    if (this.held.get(held.id) === held) this.heldBytes.add(held.line, held.encoded.length - held.sizeBytes);
     held.sizeBytes = held.encoded.length;
     const { node } = this.context;
     return { status: 'large', node, sha256: sha256(held.encoded), sizeBytes: held.sizeBytes, replayed };

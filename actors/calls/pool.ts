@@ -1,6 +1,6 @@
 // A node's warm cells, and the queue for them. The supervisor counts them in its reports.
 import pLimit from 'p-limit';
-import { FairQueue } from '../cluster/fair-queue.js';
+import { FairQueue, type Line } from '../cluster/fair-queue.js';
 import type { Cell, CellSpec, Cells } from '../ports/cells.js';
 import { LOAN_MS } from '../ports/images.js';
 import { failure, type RollboxError } from '../protocol/errors.js';
@@ -17,8 +17,8 @@ export interface Demand {
   readonly spec: CellSpec;
   readonly cpus: number;
   readonly memoryMb: number;
-  /** Jobs take turns. */
-  readonly job: string;
+  /** Projects take turns, and so do the jobs of each. */
+  readonly line: Line;
   /** Throws once nobody waits for the call. */
   checkWanted(): void;
 }
@@ -172,20 +172,20 @@ export class Pool {
 
   private enqueue(waiter: Waiter): void {
     if (this.closed) throw this.shutDown();
-    const { job } = waiter.demand;
+    const { line } = waiter.demand;
     if (this.queue.size >= this.context.settings.callQueueMax) {
       const full = this.overloaded(`has ${this.queue.size} calls waiting`);
-      const victim = this.queue.victimFor(job);
+      const victim = this.queue.victimFor(line);
       if (!victim) throw full;
       this.turnAway(victim, full);
     }
-    this.queue.push(job, waiter);
+    this.queue.push(line, waiter);
     this.waiters.add(waiter);
     this.pump();
   }
 
   private turnAway(waiter: Waiter, error: RollboxError): void {
-    this.queue.remove(waiter.demand.job, waiter);
+    this.queue.remove(waiter.demand.line, waiter);
     this.waiters.delete(waiter);
     waiter.refuse(error);
   }

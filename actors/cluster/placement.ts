@@ -1,4 +1,5 @@
 import { NoReply } from '../ports/bus.js';
+import { Commons } from '../projects/commons.js';
 import { failure, hasCode, type RollboxError } from '../protocol/errors.js';
 import { DEFAULTS } from '../protocol/limits.js';
 import type { BackendKind } from '../protocol/options.js';
@@ -9,7 +10,7 @@ import type { Creation, CreationOutcome } from '../supervisor/creation.js';
 import type { Supervisor } from '../supervisor/supervisor.js';
 import { ask } from './ask.js';
 import { burdenOf, chooseAmong } from './choice.js';
-import { FairQueue } from './fair-queue.js';
+import { FairQueue, type Line } from './fair-queue.js';
 import type { Peer, Peers } from './peers.js';
 
 /** While creations wait, room is looked for this often. A report of 'busy' is stale after as long. */
@@ -24,7 +25,7 @@ const PARKED_MS_MAX = 2000;
 /** One creation on its way to a node. It lives in this node's memory only; its worker asks again if that is lost. */
 export interface Ticket {
   readonly id: string;
-  readonly job: string;
+  readonly line: Line;
   readonly creation: Creation;
   readonly issuedAtMs: number;
   wantedUntilMs: number;
@@ -44,13 +45,15 @@ export class Placement {
   private readonly queues = new Map<BackendKind, FairQueue<Ticket>>();
   private retrying = false;
   /** Creations that wait for their project's quota, outside the queues. */
-  private parked = 0;
+  private readonly parked: Commons;
 
   constructor(
     private readonly context: Context,
     private readonly supervisor: Supervisor,
     private readonly peers: Peers,
-  ) {}
+  ) {
+    this.parked = new Commons(context.settings.queueMax, () => this.overloaded('too many wait for quota'));
+  }
 
   find(id: string): Ticket | undefined {
     return this.tickets.get(id);
@@ -68,11 +71,11 @@ export class Placement {
     if (!offered)
       throw failure('unsupported', `No node has the "${kind}" backend. \`rollbox status\` lists them.`);
 
-    const job = `${creation.project} ${creation.labels.job ?? ''}`;
+    const line = [...this.supervisor.projects.tree.lineOf(creation.project), creation.labels.job ?? ''];
     const queue = this.queueOf(creation);
     if (queue.size >= context.settings.queueMax) {
       const refusal = this.overloaded(`${queue.size} creations are waiting already`);
-      const victim = queue.victimFor(job);
+      const victim = queue.victimFor(line);
       if (!victim) throw refusal;
       this.drop(victim, refusal);
     }
@@ -82,9 +85,9 @@ export class Placement {
     const placed = new Promise<string>((...settlers) => ([resolve, reject] = settlers));
     placed.catch(() => {}); // Its worker may be between two polls, and then meets the same refusal on the next.
     const wantedUntilMs = nowMs + ABANDONED_MS;
-    const ticket = { id, job, creation, issuedAtMs: nowMs, wantedUntilMs, placed, resolve, reject };
+    const ticket = { id, line, creation, issuedAtMs: nowMs, wantedUntilMs, placed, resolve, reject };
     this.tickets.set(id, ticket);
-    queue.push(job, ticket);
+    queue.push(line, ticket);
     this.pump();
     return ticket;
   }
@@ -97,7 +100,7 @@ export class Placement {
     ticket.wantedUntilMs = Math.max(ticket.wantedUntilMs, nowMs + waitMs + ABANDONED_MS);
     const node = await within(clock, Math.min(waitMs, Math.max(leftMs, RETRY_MS)), ticket.placed);
     if (node !== undefined || leftMs > waitMs) return node;
-    if (!this.queueOf(ticket.creation).remove(ticket.job, ticket)) {
+    if (!this.queueOf(ticket.creation).remove(ticket.line, ticket)) {
       throw failure('unavailable', 'The creation is still being recorded. Try again.');
     }
     const refusal = this.overloaded(`no node had room within ${settings.queueWaitMs} ms`);
@@ -115,7 +118,7 @@ export class Placement {
   /** A creation that is on its way to a node cannot be called back, but it is not sent to another. */
   withdraw(ticket: Ticket): void {
     ticket.wantedUntilMs = -Infinity;
-    if (this.queueOf(ticket.creation).remove(ticket.job, ticket))
+    if (this.queueOf(ticket.creation).remove(ticket.line, ticket))
       this.drop(ticket, failure('unavailable', 'The creation was abandoned. Try again.'));
   }
 
@@ -157,7 +160,7 @@ export class Placement {
   }
 
   private drop(ticket: Ticket, error: unknown): void {
-    this.queueOf(ticket.creation).remove(ticket.job, ticket);
+    this.queueOf(ticket.creation).remove(ticket.line, ticket);
     if (this.tickets.get(ticket.id) === ticket) this.tickets.delete(ticket.id);
     ticket.reject(error);
   }
@@ -200,14 +203,14 @@ export class Placement {
   }
 
   private requeue(ticket: Ticket): void {
-    this.queueOf(ticket.creation).push(ticket.job, ticket);
+    this.queueOf(ticket.creation).push(ticket.line, ticket);
     if (ticket.wantedUntilMs === -Infinity) this.withdraw(ticket);
   }
 
   /** Holds a creation back for a while, if waiting should get it past a quota. A rate paces, and refuses only then. */
   private park(ticket: Ticket, error: unknown): boolean {
     const { clock, random, settings } = this.context;
-    if (!hasCode(error, 'quota') || !error.retryable || this.parked >= settings.queueMax) return false;
+    if (!hasCode(error, 'quota') || !error.retryable || !this.parked.hasRoom(ticket.line)) return false;
     const ageMs = clock.monotonicMs() - ticket.issuedAtMs;
     const paced = error.details.resource === 'creationsPerSecond';
     const patienceMs = Math.min(
@@ -218,9 +221,9 @@ export class Placement {
     const backOffMs = Math.min(PARKED_MS_MAX, RETRY_MS + ageMs / 4) * random.fraction();
     const delayMs = Number(error.details.retryAfterMs ?? RETRY_MS) + backOffMs;
     if (ageMs + delayMs > patienceMs) return false;
-    this.parked++;
+    this.parked.take(ticket.line);
     clock.after(delayMs, () => {
-      this.parked--;
+      this.parked.add(ticket.line, -1);
       this.requeue(ticket);
       this.pump();
     });

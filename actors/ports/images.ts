@@ -1,3 +1,4 @@
+import type { Line } from '../cluster/fair-queue.js';
 import type { ImageChanges, ImageInfo, RegistryCredentials } from '../protocol/images.js';
 import type { ResolvedImage } from '../protocol/options.js';
 
@@ -24,11 +25,16 @@ export interface Images {
   /** Whether the node's settings let it import `reference` from a registry. */
   mayFetch(reference: string): boolean;
   /** Imports from a registry. Calls for one image share the work, across nodes too. */
-  fetch(reference: string, name: string, credentials: RegistryCredentials | null): Promise<ImageInfo>;
+  fetch(
+    reference: string,
+    name: string,
+    credentials: RegistryCredentials | null,
+    line: Line,
+  ): Promise<ImageInfo>;
   /** Reads the layers ahead of their use on this node, and says how many bytes that was. */
   prefetch(layers: readonly string[]): Promise<number>;
   /** How the files of two stacks of layers differ. It takes as long as it needs. Absent where layers hold no files. */
-  changes?(from: readonly string[], to: readonly string[]): Promise<ImageChanges>;
+  changes?(from: readonly string[], to: readonly string[], line: Line): Promise<ImageChanges>;
 
   /** Whatever this process adds, saves or keeps while `work` runs stays held until `work` has settled. */
   holding<T>(work: () => Promise<T>): Promise<T>;

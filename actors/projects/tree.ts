@@ -1,8 +1,13 @@
 // The fold of the journal of projects. It changes in place, and an event costs as many steps as the tree is deep.
 import assert from 'node:assert/strict';
+import type { Line } from '../cluster/fair-queue.js';
 import { isDerivedId, RESOURCES, ROOT_PROJECT, type Amounts, type Resource } from '../protocol/projects.js';
 import { amounts, amountsOf, NO_USE, plus, toUnits, UNIT, type Use } from './amounts.js';
 import type { Bucket, ProjectRecord, TreeEvent } from './events.js';
+
+/** In a line, a project's own work, beside that of its sub-projects. No project has this id. */
+export const OWN = '';
+const ROOT_LINE = [OWN];
 
 /** One project's place in the tree. Amounts are in thousandths. */
 export class Account {
@@ -90,6 +95,13 @@ export class Tree {
     const account = this.account(id);
     if (account) return account.lineage.some((above) => above.id === ancestor);
     return !isDerivedId(id) && (ancestor === id || ancestor === ROOT_PROJECT);
+  }
+
+  /** Where a project's work waits, so that neither more jobs nor more sub-projects win it more turns. */
+  lineOf(id: string): Line {
+    if (id === ROOT_PROJECT) return ROOT_LINE;
+    const lineage = this.account(id)?.lineage.slice(0, -1).reverse() ?? [{ id }];
+    return [...lineage.map((above) => above.id), OWN];
   }
 
   sharesOf(node: string): Account[] {

@@ -16,6 +16,7 @@ import {
   SCRATCH,
   SCRATCH_IMAGE,
   type ImageInfo,
+  type RegistryCredentials,
 } from '../protocol/images.js';
 import { DEFAULTS } from '../protocol/limits.js';
 import type { ResolvedImage, SandboxOptions } from '../protocol/options.js';
@@ -118,8 +119,9 @@ export class ProjectImages {
     );
   }
 
-  async fetch(...[reference, name, credentials]: Parameters<Images['fetch']>): Promise<ImageInfo> {
-    const image = await this.images.fetch(reference, storedName(this.project, name), credentials);
+  async fetch(reference: string, name: string, credentials: RegistryCredentials | null): Promise<ImageInfo> {
+    const line = this.projects.tree.lineOf(this.project);
+    const image = await this.images.fetch(reference, storedName(this.project, name), credentials, line);
     await this.grant(image);
     return { ...image, name };
   }

@@ -8,7 +8,7 @@ import { check } from '../protocol/check.js';
 import { decode, encode } from '../protocol/codec.js';
 import { failure } from '../protocol/errors.js';
 import { moved } from './directory.js';
-import { DEFAULT_WAIT_MS, type Handler, type Parts } from './parts.js';
+import { DEFAULT_WAIT_MS, lineOf, type Handler, type Parts } from './parts.js';
 
 /** Another node, if this one takes no calls, or has all its seats taken and is clearly the busier. */
 function betterNode({ context, supervisor, peers }: Parts, isDirected: boolean): string | null {
@@ -55,7 +55,7 @@ const call: Handler<'call'> = async (parts, project, request) => {
     const { parent = null, job, caller, requestId } = request;
     // A call that grades a rollout is recorded in any case.
     const key = request.key ?? (parent && `call-${requestId}`);
-    desk.begin(id, (uploaded ?? encode(program)).length, (checkWanted) =>
+    desk.begin(id, lineOf(parts, project), (uploaded ?? encode(program)).length, (checkWanted) =>
       answerCall(parts, { project, program, key, parent, job: job ?? '', caller: caller ?? '', checkWanted }),
     );
   }
@@ -66,7 +66,10 @@ const put: Handler<'call-put'> = async (parts, project, { requestId, sizeBytes, 
   const id = `${project} ${requestId}`;
   const other = index === 0 && !parts.desk.has(id) ? betterNode(parts, false) : null;
   if (other) throw moved(other);
-  return { node: parts.context.node, forgotten: !parts.desk.put(id, sizeBytes, index, data) };
+  return {
+    node: parts.context.node,
+    forgotten: !parts.desk.put(id, lineOf(parts, project), sizeBytes, index, data),
+  };
 };
 
 export const CALL_HANDLERS: { readonly [O in keyof typeof CALL_REQUESTS]: Handler<O> } = {

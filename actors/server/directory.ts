@@ -1,3 +1,4 @@
+import type { Credential } from '../credentials/records.js';
 import type { Stored } from '../ports/journal.js';
 import { failure, type RollboxError } from '../protocol/errors.js';
 import { sandboxKey, type JournalKey } from '../protocol/subjects.js';
@@ -24,6 +25,11 @@ export function moved(node: string | null): RollboxError {
   return failure('moved', `Ask ${node ? `node ${node}` : 'any node'} about this sandbox.`, {
     details: { node },
   });
+}
+
+/** A sandbox that is only watched is idle. */
+export function keepAlive({ actor }: Target, holder: Credential | null, forMs = 0): void {
+  if (!holder?.readOnly) actor?.touch(forMs);
 }
 
 /** Commits on a caller's behalf. A live attempt is written to by its own actor only. */
@@ -84,8 +90,12 @@ export class Directory {
     return { copy, actor: null };
   }
 
-  /** For requests that name an attempt. */
-  async locateAttempt(project: string, request: { name: string; id?: string | null }): Promise<Target> {
+  /** For requests that name an attempt. Asking puts off its idle time-out, unless `holder` may only read. */
+  async locateAttempt(
+    project: string,
+    request: { name: string; id?: string | null },
+    holder: Credential | null = null,
+  ): Promise<Target> {
     const locate = (): Promise<Target> =>
       this.locate(this.keyOf(project, request.name), (actor) => actor.id === request.id);
     let target = await locate();
@@ -94,7 +104,7 @@ export class Directory {
       await this.ruleOutStaleReads();
       target = await locate();
     }
-    if (target.actor?.id === request.id) target.actor?.touch();
+    if (target.actor?.id === request.id) keepAlive(target, holder);
     return target;
   }
 

@@ -11,7 +11,7 @@ import type { Request } from '../protocol/operations.js';
 import type { ResolvedImage, SandboxOptions } from '../protocol/options.js';
 import { keptImage } from '../runtime/kept-image.js';
 import { ProjectImages } from '../runtime/project-images.js';
-import { DEFAULT_WAIT_MS, type Handler, type Parts } from './parts.js';
+import { DEFAULT_WAIT_MS, lineOf, type Handler, type Parts } from './parts.js';
 
 const LOOK_UPS_AT_ONCE = 8;
 /** Creations that name one reference share the outcome of its import for this long, and so spare its registry. */
@@ -77,11 +77,11 @@ const changes: Handler<'image-changes'> = async (parts, project, request) => {
   const [{ images }, { jobs }, own] = [parts.context, parts, imagesOf(parts, project)];
   const layersOf = async (name: string): Promise<readonly string[]> =>
     (await keptImage(images, () => own.required(name))).layers;
-  const key = `changes ${project} ${request.requestId}`;
-  const progress = await jobs.follow(key, request.waitMs ?? DEFAULT_WAIT_MS, () =>
+  const key = `changes ${request.requestId}`;
+  const progress = await jobs.follow(project, key, request.waitMs ?? DEFAULT_WAIT_MS, () =>
     images.holding(async () => {
       if (!images.changes) throw failure('unsupported', 'This node cannot compare images.');
-      return images.changes(await layersOf(request.from), await layersOf(request.to));
+      return images.changes(await layersOf(request.from), await layersOf(request.to), lineOf(parts, project));
     }),
   );
   if (progress.status !== 'done') return progress;
@@ -94,11 +94,14 @@ const changes: Handler<'image-changes'> = async (parts, project, request) => {
   return { status: 'done', result: { changes: all.slice(first, end), truncated, next } };
 };
 
-const recipe: Handler<'image-recipe'> = async ({ context: { recipes }, jobs }, project, request) => {
+const recipe: Handler<'image-recipe'> = async (parts, project, request) => {
+  const [{ recipes }, { jobs }] = [parts.context, parts];
   if (!recipes) throw failure('unsupported', 'This node cannot read the steps of a build.');
   const { requestId, waitMs, offset, ...source } = request;
-  const key = `recipe ${project} ${requestId}`;
-  const progress = await jobs.follow(key, waitMs ?? DEFAULT_WAIT_MS, () => recipes.read(source));
+  const key = `recipe ${requestId}`;
+  const progress = await jobs.follow(project, key, waitMs ?? DEFAULT_WAIT_MS, () =>
+    recipes.read(source, lineOf(parts, project)),
+  );
   if (progress.status !== 'done') return progress;
   const data = progress.result.subarray(offset ?? 0).subarray(0, LIMITS.chunkBytes);
   return { status: 'done', result: { data, sizeBytes: progress.result.length } };
@@ -115,29 +118,25 @@ const importImage: Handler<'image-import'> = async (parts, project, request) => 
         'Or run "rollbox image import" on a node.',
     );
   }
-  return jobs.follow(`import ${project} ${requestId}`, waitMs ?? DEFAULT_WAIT_MS, () =>
+  return jobs.follow(project, `import ${requestId}`, waitMs ?? DEFAULT_WAIT_MS, () =>
     imagesOf(parts, project).fetch(reference, name ?? reference, credentials ?? null),
   );
 };
 
 const prefetch: Handler<'image-prefetch'> = (parts, project, request) =>
-  parts.jobs.follow(
-    `prefetch ${project} ${request.requestId}`,
-    request.waitMs ?? DEFAULT_WAIT_MS,
-    async () => {
-      const layers = (await allRequired(imagesOf(parts, project), request.names)).flatMap(
-        (image) => image.layers,
-      );
-      return { readBytes: await parts.context.images.prefetch([...new Set(layers)]) };
-    },
-  );
+  parts.jobs.follow(project, `prefetch ${request.requestId}`, request.waitMs ?? DEFAULT_WAIT_MS, async () => {
+    const layers = (await allRequired(imagesOf(parts, project), request.names)).flatMap(
+      (image) => image.layers,
+    );
+    return { readBytes: await parts.context.images.prefetch([...new Set(layers)]) };
+  });
 
 const gc: Handler<'image-gc'> = (
   { context, directory, jobs },
   project,
   { dryRun, forget, requestId, waitMs },
 ) =>
-  jobs.follow(`gc ${project} ${requestId}`, waitMs ?? DEFAULT_WAIT_MS, () =>
+  jobs.follow(project, `gc ${requestId}`, waitMs ?? DEFAULT_WAIT_MS, () =>
     collect(context, {
       dryRun: dryRun ?? false,
       forget: forget ?? [],
@@ -174,7 +173,7 @@ export async function importNamed(
     references.map(async (reference) => {
       if (await own.find(reference)) return true;
       const fetch = (): Promise<ImageInfo> => own.fetch(reference, reference, null);
-      const progress = await jobs.follow(`named ${project} ${reference}`, leftMs(), fetch, IMPORT_SHARED_MS);
+      const progress = await jobs.follow(project, `named ${reference}`, leftMs(), fetch, IMPORT_SHARED_MS);
       if (progress.status === 'failed') throw errorFrom(progress.error);
       // The outcome may be an earlier creation's, and the name removed since.
       return progress.status === 'done' && (await own.find(reference)) !== null;

@@ -13,11 +13,11 @@ import { LINGER_MS, type Handler } from './parts.js';
 const cleanedUp = ({ actor }: Target): Promise<void> | undefined =>
   actor?.until(LINGER_MS, () => actor.cleaned);
 
-export const find: Handler<'find'> = async ({ directory }, project, request) => {
+export const find: Handler<'find'> = async ({ directory }, project, request, holder) => {
   let copy = await directory.read(directory.keyOf(project, request.name));
   // The read may have been a stale one.
   if (request.id != null && copy.state?.info.id !== request.id)
-    ({ copy } = await directory.locateAttempt(project, request));
+    ({ copy } = await directory.locateAttempt(project, request, holder));
   const { info, spec } = addressed(copy.state, request);
   return {
     sandbox: info,

@@ -1,5 +1,6 @@
 import type { Desk } from '../calls/desk.js';
 import type { Links } from '../calls/links.js';
+import type { Line } from '../cluster/fair-queue.js';
 import type { Forks } from '../cluster/forks.js';
 import type { Indexer } from '../cluster/indexer.js';
 import type { Outages } from '../cluster/outages.js';
@@ -7,6 +8,7 @@ import type { Peers } from '../cluster/peers.js';
 import type { Placement } from '../cluster/placement.js';
 
 import type { Watch } from '../cluster/watch.js';
+import type { Commons } from '../projects/commons.js';
 import type { Steward } from '../projects/steward.js';
 import type { Keyring } from '../credentials/keyring.js';
 import type { Credential } from '../credentials/records.js';
@@ -35,6 +37,12 @@ export interface Parts {
   readonly links: Links;
   readonly keyring: Keyring;
   readonly steward: Steward;
+  /** Places for requests: all that the node holds, those that search, and those that measure a disk. */
+  readonly places: Readonly<Record<'requests' | 'searches' | 'walks', Commons>>;
+}
+
+export function lineOf({ supervisor }: Parts, project: string): Line {
+  return supervisor.projects.tree.lineOf(project);
 }
 
 /**

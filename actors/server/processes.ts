@@ -5,8 +5,8 @@ import { LIMITS } from '../protocol/limits.js';
 import { addressed } from '../sandbox/decide-step.js';
 import type { Handler } from './parts.js';
 
-export const processes: Handler<'processes'> = async ({ directory }, project, request) => {
-  const { copy } = await directory.locateAttempt(project, request);
+export const processes: Handler<'processes'> = async ({ directory }, project, request, holder) => {
+  const { copy } = await directory.locateAttempt(project, request, holder);
   const steps: StepAccepted[] = [];
   let sizeBytes = 0;
   for (const step of addressed(copy.state, request).open) {

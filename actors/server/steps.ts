@@ -7,7 +7,7 @@ import { beforeStep, decideWake } from '../sandbox/decide-rest.js';
 import { addressed, decideStep, requireSame } from '../sandbox/decide-step.js';
 import { cutShort } from '../sandbox/endings.js';
 import { openStep, type SandboxState } from '../sandbox/state.js';
-import { commitTo, moved, type Target } from './directory.js';
+import { commitTo, keepAlive, moved, type Target } from './directory.js';
 import { DEFAULT_WAIT_MS, type Handler, type Parts } from './parts.js';
 
 interface AttemptName {
@@ -134,11 +134,11 @@ export const step: Handler<'step'> = async (parts, project, request) => {
   return progress(number, replayed, await endOf(target, request, number, request.waitMs ?? DEFAULT_WAIT_MS));
 };
 
-export const wait: Handler<'wait'> = async ({ directory }, project, request) => {
-  const target = await directory.locateAttempt(project, request);
+export const wait: Handler<'wait'> = async ({ directory }, project, request, holder) => {
+  const target = await directory.locateAttempt(project, request, holder);
   const state = addressed(target.copy.state, request);
   requireStep(state, request.step);
-  if (openStep(state, request.step)) target.actor?.touch(request.waitMs ?? DEFAULT_WAIT_MS);
+  if (openStep(state, request.step)) keepAlive(target, holder, request.waitMs ?? DEFAULT_WAIT_MS);
   if (request.wake) await wakeFor(target, request.step);
   const end = await endOf(target, request, request.step, request.waitMs ?? DEFAULT_WAIT_MS);
   return progress(request.step, request.step <= state.stepsBeforeToken, end);

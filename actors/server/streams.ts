@@ -6,7 +6,7 @@ import { livePieces, nothingAt, recordedPiece } from '../runtime/output.js';
 import { Payloads } from '../runtime/payloads.js';
 import { addressed, requireBudget, requireRunning } from '../sandbox/decide-step.js';
 import { openStep } from '../sandbox/state.js';
-import { moved, type Target } from './directory.js';
+import { keepAlive, moved, type Target } from './directory.js';
 import { DEFAULT_WAIT_MS, type Handler } from './parts.js';
 import { endOf, requireStep, wakeFor } from './steps.js';
 
@@ -27,14 +27,14 @@ export async function withGuest<T>({ actor }: Target, use: (guest: Guest) => Pro
 
 const endOffset = (piece: OutputPiece): number => piece.offset + piece.data.length;
 
-export const output: Handler<'output'> = async ({ context, directory }, project, request) => {
+export const output: Handler<'output'> = async ({ context, directory }, project, request, holder) => {
   const { step, stdoutOffset, stderrOffset } = request;
-  const target = await directory.locateAttempt(project, request);
+  const target = await directory.locateAttempt(project, request, holder);
   const state = addressed(target.copy.state, request);
   requireStep(state, step);
   const waitMs = request.waitMs ?? DEFAULT_WAIT_MS;
   if (openStep(state, step)) {
-    target.actor?.touch(waitMs);
+    keepAlive(target, holder, waitMs);
     const pieces = await withGuest(target, (guest) =>
       livePieces(guest, step, stdoutOffset, stderrOffset, waitMs),
     );

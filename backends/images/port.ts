@@ -32,8 +32,8 @@ export function openImages(options: ImagesOptions): Images {
     },
     remove: async (name) => (await unlessMissing(rm(recordPath(store, name)).then(() => true))) ?? false,
     mayFetch: (reference) => registries.allow(reference),
-    async fetch(reference, name, credentials) {
-      await registries.import(reference, name, credentials);
+    async fetch(reference, name, credentials, line) {
+      await registries.import(reference, name, credentials, line);
       const image = await find(name);
       if (image) return image;
       throw failure(
@@ -42,7 +42,7 @@ export function openImages(options: ImagesOptions): Images {
       );
     },
     prefetch: (layers) => prefetchLayers({ store, home }, layers),
-    changes: (from, to) => changesBetween({ store, from, to }),
+    changes: (from, to, line) => changesBetween({ store, from, to }, line),
 
     holding: (work) => holdingLayers(store, work),
     async keep(layers, names) {

@@ -1,6 +1,7 @@
 // Imports that a node makes for its callers.
 import { join } from 'node:path';
-import pLimit from 'p-limit';
+import type { Line } from '../../actors/cluster/fair-queue.js';
+import { Turns } from '../../actors/cluster/turns.js';
 import { sha256 } from '../../actors/protocol/codec.js';
 import { failure } from '../../actors/protocol/errors.js';
 import type { RegistryCredentials } from '../../actors/protocol/images.js';
@@ -20,7 +21,7 @@ export interface RegistrySettings {
 }
 
 export class Registries {
-  private readonly inTurn = pLimit(IMPORTS_AT_ONCE);
+  private readonly turns = new Turns(IMPORTS_AT_ONCE);
   private readonly underWay = new Map<string, Promise<unknown>>();
 
   constructor(private readonly settings: RegistrySettings) {}
@@ -31,7 +32,12 @@ export class Registries {
     return host != null && (registries.includes(host) || registries.includes('*'));
   }
 
-  async import(reference: string, name: string, credentials: RegistryCredentials | null): Promise<void> {
+  async import(
+    reference: string,
+    name: string,
+    credentials: RegistryCredentials | null,
+    line: Line,
+  ): Promise<void> {
     if (!this.allow(reference)) throw failure('denied', 'This node may not import from that registry.');
     const { store, home, authFile } = this.settings;
     // With the prefix it can never be taken for a path on this machine.
@@ -40,9 +46,11 @@ export class Registries {
     const key = sha256(JSON.stringify([source, name, credentials]));
     const work =
       this.underWay.get(key) ??
-      this.inTurn(() =>
-        importImage({ store, source, name, credentials, authFile, scratch: join(home, 'imports') }),
-      ).finally(() => this.underWay.delete(key));
+      this.turns
+        .run(line, () =>
+          importImage({ store, source, name, credentials, authFile, scratch: join(home, 'imports') }),
+        )
+        .finally(() => this.underWay.delete(key));
     this.underWay.set(key, work);
     await work;
   }

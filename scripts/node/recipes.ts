@@ -1,7 +1,8 @@
 // Reads callers' Dockerfiles in a thread with bounds, as a wildcard in one can take any time to match.
 import { once } from 'node:events';
 import { Worker } from 'node:worker_threads';
-import pLimit from 'p-limit';
+import type { Line } from '../../actors/cluster/fair-queue.js';
+import { Turns } from '../../actors/cluster/turns.js';
 import type { Recipes, RecipeSource } from '../../actors/ports/recipes.js';
 import { errorFrom, failure, type ErrorData } from '../../actors/protocol/errors.js';
 
@@ -13,14 +14,14 @@ const IDLE_MS = 30_000;
 export type RecipeAnswer = { readonly recipe: Uint8Array } | { readonly error: ErrorData };
 
 export class RecipeReader implements Recipes {
-  readonly #inTurn = pLimit(1);
+  readonly #turns = new Turns(1);
   #worker: Worker | null = null;
   #idleTimer: NodeJS.Timeout | undefined;
 
   constructor(private readonly timeoutMs = READ_TIMEOUT_MS) {}
 
-  async read(source: RecipeSource): Promise<Uint8Array> {
-    const answer = await this.#inTurn(() => this.#ask(source));
+  async read(source: RecipeSource, line: Line = []): Promise<Uint8Array> {
+    const answer = await this.#turns.run(line, () => this.#ask(source));
     if ('error' in answer) throw errorFrom(answer.error);
     return answer.recipe;
   }

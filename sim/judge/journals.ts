@@ -11,7 +11,7 @@ import type {
   StepAccepted,
   StepFinished,
 } from '../../actors/protocol/events.js';
-import { isCallKey, shardOf, type JournalKey } from '../../actors/protocol/subjects.js';
+import { CREDENTIALS_KEY, isCallKey, shardOf, type JournalKey } from '../../actors/protocol/subjects.js';
 import { EPOCH_MS } from '../world/process.js';
 import type { StoreObserver } from '../world/store.js';
 import type { Court } from './court.js';
@@ -40,7 +40,7 @@ export class JournalJudge implements StoreObserver {
     if (this.writeIds.has(entry.writeId))
       verdict.violate('sound-journal', `An entry of ${key} is stored twice.`);
     this.writeIds.add(entry.writeId);
-    if (isCallKey(key)) return;
+    if (isCallKey(key) || key === CREDENTIALS_KEY) return;
 
     let attempt: Attempt | undefined;
     for (const event of entry.events) {
