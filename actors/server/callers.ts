@@ -12,7 +12,7 @@ import { annotate, deadline, drain, fault, find, pause, remove, stop, wake } fro
 import { pauseMatching, stopMatching, wakeMatching } from './matching.js';
 import { measure } from './measure.js';
 import { open } from './open.js';
-import type { Handler, Parts } from './parts.js';
+import { lineOf, type Handler, type Parts } from './parts.js';
 import { processes } from './processes.js';
 import { PORT_HANDLERS } from './ports.js';
 import { PROJECT_HANDLERS } from './projects.js';
@@ -21,6 +21,13 @@ import { bodyOf, unknownOperation } from './request.js';
 import { step, wait } from './steps.js';
 import { usage } from './usage.js';
 import { blobGet, blobPut, output, terminal } from './streams.js';
+
+function fromArchive<O extends 'rollouts' | 'jobs' | 'search'>(operation: O): Handler<O> {
+  return (parts, project, request) =>
+    parts.places.searches.during(lineOf(parts, project), () =>
+      parts.context.archive.ask(project, operation, request),
+    );
+}
 
 const HANDLERS: { readonly [O in Operation]: Handler<O> } = {
   open,
@@ -38,9 +45,9 @@ const HANDLERS: { readonly [O in Operation]: Handler<O> } = {
   measure,
   history,
   list,
-  rollouts: ({ context }, project, request) => context.archive.ask(project, 'rollouts', request),
-  jobs: ({ context }, project, request) => context.archive.ask(project, 'jobs', request),
-  search: ({ context }, project, request) => context.archive.ask(project, 'search', request),
+  rollouts: fromArchive('rollouts'),
+  jobs: fromArchive('jobs'),
+  search: fromArchive('search'),
   pause,
   wake,
   'stop-matching': stopMatching,
@@ -70,7 +77,9 @@ export function handleCaller(
   const operation = name as Operation;
   const request = check(REQUESTS[operation], bodyOf(data), `${operation} request`);
   if (holder) requireRight(holder, rightNeeded(operation, request), operation);
-  return (HANDLERS[operation] as Handler<Operation>)(parts, project, request, holder);
+  const handle = HANDLERS[operation] as Handler<Operation>;
+  // Only now: until a holder is admitted, the project in its subject may be another's.
+  return parts.places.requests.during(lineOf(parts, project), () => handle(parts, project, request, holder));
 }
 
 /** For a request that came with a project's credential. */

@@ -2,15 +2,13 @@
 import type { BusMessage } from '../ports/bus.js';
 import { encode } from '../protocol/codec.js';
 import { holderInboxPrefix, holderSubject, parseHolderSubject } from '../protocol/credentials.js';
-import { errorData, failure, messageOf, RollboxError } from '../protocol/errors.js';
+import { errorData, messageOf, RollboxError } from '../protocol/errors.js';
 import type { Reply } from '../protocol/operations.js';
 import * as subjects from '../protocol/subjects.js';
 import { handleCaller, handleHolder } from './callers.js';
 import type { Parts } from './parts.js';
 import { handlePeer } from './peers.js';
-
-/** Requests that one node holds at once, long polls included. */
-const REQUESTS_MAX = 200_000;
+import { REQUESTS_MAX, tooManyRequests } from './places.js';
 
 /** Answers workers and other nodes. Returns a function that stops it. */
 export function serve(parts: Parts): () => void {
@@ -27,8 +25,7 @@ export function serve(parts: Parts): () => void {
     if (!message.replyTo?.startsWith(`${inboxPrefix}.`)) return;
     let reply: Reply<unknown>;
     try {
-      if (++held > REQUESTS_MAX)
-        throw failure('unavailable', 'The node is holding too many requests. Try again.');
+      if (++held > REQUESTS_MAX) throw tooManyRequests();
       reply = { value: await handle() };
     } catch (err) {
       if (err instanceof RollboxError) reply = { error: err.toJSON() };

@@ -2,11 +2,9 @@
 import { fork, type ChildProcess } from 'node:child_process';
 import type { Archive } from '../../actors/ports/archive.js';
 import type { Logger } from '../../actors/ports/world.js';
-import { errorData, failure, valueIn } from '../../actors/protocol/errors.js';
+import { errorData, valueIn } from '../../actors/protocol/errors.js';
 import type { Reply } from '../../actors/protocol/operations.js';
 import type { Question, Report, Setup } from './messages.js';
-
-const QUESTIONS_MAX = 256;
 
 export function openArchive(setup: Setup, logger: Logger): Archive {
   const waiting = new Map<number, (reply: Reply<unknown>) => void>();
@@ -39,9 +37,6 @@ export function openArchive(setup: Setup, logger: Logger): Archive {
 
   return {
     async ask(project, operation, request) {
-      if (waiting.size >= QUESTIONS_MAX) {
-        throw failure('unavailable', `The node is answering ${QUESTIONS_MAX} searches already. Try again.`);
-      }
       const question: Question = { id: ++asked, project, operation, request };
       const reply = await new Promise<Reply<unknown>>((settle) => {
         waiting.set(question.id, settle);
