@@ -25,8 +25,11 @@ export interface Journal {
   /** The key's first message after `sequence`. */
   next(key: JournalKey, sequence: number): Promise<Stored | null>;
   last(key: JournalKey): Promise<Stored | null>;
-  /** The key's next messages after `sequence`, in order: a page of some megabytes, empty only if there are none. */
-  read(key: JournalKey, sequence: number): Promise<Stored[]>;
+  /**
+   * The key's next messages after `sequence`, in order: a page of some megabytes, empty only if there are none.
+   * `wantedBytes` is a hint that a smaller page will do.
+   */
+  read(key: JournalKey, sequence: number, wantedBytes?: number): Promise<Stored[]>;
   /** The same for all the sandboxes of a shard. */
   scan(shard: number, sequence: number): Promise<Stored[]>;
   /** The sequence of the shard's last message, or 0 if it has none. A scan that has reached it has missed nothing older. */

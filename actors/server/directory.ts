@@ -110,7 +110,12 @@ export class Directory {
 
   /** An up-to-date copy to read from, wherever the sandbox runs. */
   async read(key: JournalKey): Promise<Copy> {
-    const read = async (): Promise<Copy> => this.copyAt(key, await fromStore(this.context.journal.last(key)));
+    const read = async (): Promise<Copy> => {
+      const last = await fromStore(this.context.journal.last(key));
+      // A sandbox that runs here has been replayed already.
+      const own = this.supervisor.actorAt(key);
+      return own?.live && own.copy.head === last?.sequence ? own.copy : this.copyAt(key, last);
+    };
     const copy = await read();
     return copy.state ? copy : this.ruleOutStaleReads().then(read);
   }

@@ -33,7 +33,7 @@ const historyPage: Handler<'history'> = async ({ context, directory }, project, 
   const entries: Replies['history']['entries'][number][] = [];
   let after = Math.max(request.after ?? 0, attempt.start - 1);
   let bytes = 0;
-  const page = await fromStore(context.journal.read(copy.key, after));
+  const page = await fromStore(context.journal.read(copy.key, after, PAGE_BYTES));
   for (const stored of page) {
     const { atMs, events } = decodeEntry<JournalEvent>(stored);
     const type = events[0]?.type;

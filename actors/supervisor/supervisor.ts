@@ -138,6 +138,11 @@ export class Supervisor implements Parent {
     return this.recovery?.of(key)?.then(() => this.actors.get(key)) ?? this.actors.get(key);
   }
 
+  /** Does not wait for one that is yet to be recovered. */
+  actorAt(key: JournalKey): SandboxActor | undefined {
+    return this.actors.get(key);
+  }
+
   async create(request: Creation): Promise<CreationOutcome> {
     const kind = request.options.backend ?? DEFAULTS.backend;
     if (obstacleTo(this.report(), kind)) {

@@ -61,12 +61,12 @@ export function createJournal(api: JetStreamApi, shardCount: number): Journal {
       return next && stored(next);
     },
 
-    async read(key, after) {
+    async read(key, after, wantedBytes) {
       const last = await head(key, after);
       if (!last) return [];
       const range = { stream: journalStream(key), subject: last.subject, after, until: last.sequence };
       // Each single read would queue behind the pages of a scan, as when a recovering node is asked for a sandbox.
-      const page = await readPage(api, { ...range, singlyMax: scans > 0 ? 1 : READ_SINGLY_MAX });
+      const page = await readPage(api, { ...range, wantedBytes, singlyMax: scans > 0 ? 1 : READ_SINGLY_MAX });
       // "No message" is also the server's answer when it cannot read its files. Only a purge is a good reason.
       if (page.length === 0 && (await head(key, after))?.sequence === last.sequence) {
         throw failure('unavailable', `JetStream has messages for ${key} but did not give them.`);

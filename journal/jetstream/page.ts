@@ -18,10 +18,18 @@ export interface Range {
   readonly until: number;
   /** How many messages to ask for singly before a consumer is worth its making. */
   readonly singlyMax: number;
+  /** Default: a whole page. */
+  readonly wantedBytes?: number | undefined;
 }
 
 /** Gives what arrives without a gap, and stops at the first sign of an end. Never rejects. */
-function pull(api: JetStreamApi, stream: string, consumer: string, batch: number): Promise<Message[]> {
+function pull(
+  api: JetStreamApi,
+  stream: string,
+  consumer: string,
+  batch: number,
+  bytesMax: number,
+): Promise<Message[]> {
   const { connection } = api.requester;
   const inbox = createInbox(NODE_INBOX_PREFIX);
   const messages: Message[] = [];
@@ -46,12 +54,13 @@ function pull(api: JetStreamApi, stream: string, consumer: string, batch: number
       subscription.unsubscribe();
       resolve(messages);
     }
-    const request = JSON.stringify({ batch, max_bytes: PAGE_BYTES, no_wait: true });
+    const request = JSON.stringify({ batch, max_bytes: bytesMax, no_wait: true });
     connection.publish(`$JS.API.CONSUMER.MSG.NEXT.${stream}.${consumer}`, request, { reply: inbox });
   });
 }
 
-async function consume(api: JetStreamApi, { stream, subject }: Range, after: number): Promise<Message[]> {
+async function consume(api: JetStreamApi, range: Range, after: number): Promise<Message[]> {
+  const { stream, subject, wantedBytes = PAGE_BYTES } = range;
   const name = `read-${nuid.next()}`;
   try {
     const { num_pending: waiting } = await api.call<ConsumerInfo>(`CONSUMER.CREATE.${stream}.${name}`, {
@@ -67,7 +76,8 @@ async function consume(api: JetStreamApi, { stream, subject }: Range, after: num
         inactive_threshold: nanos(ABANDONED_MS),
       },
     });
-    const messages = waiting > 0 ? await pull(api, stream, name, Math.min(waiting, PAGE_MESSAGES)) : [];
+    const messages =
+      waiting > 0 ? await pull(api, stream, name, Math.min(waiting, PAGE_MESSAGES), wantedBytes) : [];
     // On a replica that has not reached `after` yet, the server starts the consumer earlier than it was asked to.
     return messages.filter((message) => message.sequence > after);
   } finally {
@@ -91,7 +101,7 @@ export async function readPage(api: JetStreamApi, range: Range): Promise<Message
     page.push(message);
     after = message.sequence;
     sizeBytes += message.data.length;
-    if (after >= range.until || sizeBytes >= PAGE_BYTES) return page;
+    if (after >= range.until || sizeBytes >= (range.wantedBytes ?? PAGE_BYTES)) return page;
   }
   try {
     return page.concat(await consume(api, range, after));

@@ -7,6 +7,7 @@ import type { Operation, Replies, Request, StepProgress } from '../../actors/pro
 import type { Copies, Link, Route } from './link.js';
 import { putBlob, type Upload } from './payloads.js';
 import { Poll } from './poll.js';
+import type { ReadAhead } from './read-ahead.js';
 
 /** Tried even if they take longer than `retryForMs`, as one large upload may. */
 const UPLOADS_MIN = 3;
@@ -58,6 +59,7 @@ export class Channel implements Route {
     sandbox: Pick<SandboxInfo, 'name' | 'id' | 'node'>,
     /** Null for a caller that has attached. */
     readonly token: string | null,
+    private readonly readAhead: ReadAhead | null = null,
   ) {
     this.name = sandbox.name;
     this.id = sandbox.id;
@@ -73,8 +75,13 @@ export class Channel implements Route {
     return this.link.ask(operation, request, { route: this, patient: true, signal });
   }
 
-  /** Sends a step until it is accepted or refused. Its blob goes only if the node lacks it, so replay sends none. */
-  async send(offer: Offer): Promise<Replies['step']> {
+  /** Gets a step accepted or refused, unless its end has been read ahead. */
+  send(offer: Offer): Promise<Replies['step']> {
+    return this.readAhead?.answer(offer.request, this, () => this.#deliver(offer)) ?? this.#deliver(offer);
+  }
+
+  /** Its blob goes only if the node lacks it, so replay sends none. */
+  async #deliver(offer: Offer): Promise<Replies['step']> {
     const { link } = this;
     const startMs = link.clock.monotonicMs();
     for (let uploads = 0; ; uploads++) {

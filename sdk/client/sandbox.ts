@@ -14,6 +14,7 @@ import { readOutput } from './output.js';
 import { fetchPayload, outgoing } from './payloads.js';
 import { Ports } from './ports.js';
 import { Process, Terminal } from './process.js';
+import { ReadAhead, STEPS_MIN } from './read-ahead.js';
 import { remember } from './remember.js';
 import { askUntilSettled } from './rest.js';
 import { commandResult, dataOf, resultOf } from './results.js';
@@ -78,7 +79,8 @@ export class Sandbox {
     this.attempt = sandbox.attempt;
     this.resumed = resumed;
     this.status = sandbox.status;
-    this.#steps = new Steps(link, sandbox, token);
+    const fastForwards = resumed && token !== null && sandbox.stepCount > STEPS_MIN;
+    this.#steps = new Steps(link, sandbox, token, fastForwards ? new ReadAhead(link, sandbox) : null);
     this.#transfers = transfers;
     this.#named = named;
     this.#secrets = secrets;

@@ -7,6 +7,7 @@ from ._limits import CHUNK_BYTES
 from ._link import Copies, Link, Route, backoff_ms, now_ms
 from ._payloads import Payload, Upload, payload_size
 from ._poll import Poll
+from ._read_ahead import ReadAhead
 from ._wire import Wire
 from .errors import RollboxError, failure
 
@@ -56,13 +57,20 @@ class Channel:
         self.token = token
         self.route = Route(node, node)
         self.caller = link.caller
+        self.read_ahead: ReadAhead | None = None
 
     async def ask(self, operation: str, request: Wire) -> Wire:
         request = {"name": self.name, "id": self.id, **request}
         return await self.link.ask(operation, request, self.route, patient=True)
 
     async def send(self, offer: Offer) -> Wire:
-        """Sends a step until it is accepted or refused. Its blob goes only if the node lacks it."""
+        """Gets a step accepted or refused, unless its end has been read ahead."""
+        if self.read_ahead:
+            return await self.read_ahead.answer(offer.request, self.route, lambda: self._deliver(offer))
+        return await self._deliver(offer)
+
+    async def _deliver(self, offer: Offer) -> Wire:
+        """Its blob goes only if the node lacks it."""
         link, upload = self.link, offer.draft.upload
         start_ms = now_ms()
         uploads = 0

@@ -16,6 +16,7 @@ from ._link import Link, random_id
 from ._opener import ask_until_settled, until_open
 from ._ports import Ports
 from ._process import Process, Terminal
+from ._read_ahead import STEPS_MIN, ReadAhead
 from ._remember import remember
 from ._results import data_of, result_of
 from ._screen import Keyboard, Mouse, Serial
@@ -53,6 +54,8 @@ class Sandbox:
         #: As it was when this handle was made. An ended sandbox still answers its recorded steps.
         self.status: SandboxStatus = sandbox["status"]
         self._steps = Steps(link, self.name, self.id, sandbox["node"], opened.get("token"))
+        if self.resumed and self._steps.token and sandbox.get("stepCount", 0) > STEPS_MIN:
+            self._steps.read_ahead = ReadAhead(link, sandbox)
         self._named = named
         #: For its children.
         self._secrets = secrets

@@ -69,6 +69,30 @@ def test_a_rollout_resumes_in_the_other_language(first, node, sync_client, name,
     assert sync_client.history(name).sandbox.step_count == step_count
 
 
+async def test_a_long_rollout_fast_forwards_from_pages(client, name, monkeypatch):
+    async def play(box, turns, sample):
+        seen = []
+        for turn in range(turns):
+            word = await box.remember(f"turn-{turn}", sample, inputs=[turn])
+            result = await box.exec(["cat"], stdin=word * (70_000 if turn == 3 else 1))
+            seen.append((word, result.stdout, result.replayed))
+        return seen
+
+    letters = iter("abcdefghijklmnopqrstuvwxyz")
+    first = await play(await client.sandbox(name), 20, lambda: next(letters))
+    asked, ask = [], client._link.ask
+    monkeypatch.setattr(
+        client._link, "ask", lambda *args, **more: asked.append(args[0]) or ask(*args, **more)
+    )
+    monkeypatch.setattr("rollbox._read_ahead._TRUSTED_MS", 3_600_000)
+    box = await client.sandbox(name)
+    assert await play(box, 19, pytest.fail) == [(word, stdout, True) for word, stdout, _ in first[:19]]
+    assert (asked.count("step"), asked.count("history")) == (1, 1)
+    with pytest.raises(CallerError, match="diverged"):
+        await box.exec(["cat"], stdin="other")
+    await box.stop()
+
+
 async def held(box):
     """The task of a command that has begun."""
     begun = asyncio.Event()
