@@ -22,7 +22,7 @@ const FIRST_FD = 3;
 const OVERLAY_OPTIONS = 'upperdir=upper,workdir=work,volatile,xino=on,redirect_dir=on,index=off,metacopy=off';
 
 export interface Launch {
-  readonly placement: Placement;
+  readonly placement: Pick<Placement, 'incarnation' | 'spec'>;
   readonly folder: string;
   readonly cgroups: SandboxCgroups;
   /** Mounted, bottom to top. */

@@ -38,3 +38,22 @@ t.test('a tiny run measures both clients', async (t) => {
   const { python, typescript, ratio } = JSON.parse(stdout).python;
   t.equal(ratio.value.toPrecision(6), (python.value / typescript.value).toPrecision(6));
 });
+
+t.test('a tiny run measures creations, steps, fast-forward and capacity, and cleans up', async (t) => {
+  const node = new TestNode(t);
+  const TMPDIR = join(node.folder, 'tmp');
+  mkdirSync(TMPDIR);
+  const args = [
+    fileURLToPath(new URL('./main.js', import.meta.url)),
+    ...['--only=sustained,steps,fast-forward,capacity', '--json', '--alive=3', '--podman-alive=2'],
+    ...['--step-sandboxes=2', '--step-count=8', '--forward-steps=5', '--forward-rounds=1', '--capacity=2'],
+  ];
+  const { code, stdout, stderr } = await node.launch(process.execPath, args, { env: { TMPDIR } }).ended;
+  t.equal(code, 0, stderr);
+  const { sustained, steps, 'fast-forward': forward, capacity } = JSON.parse(stdout);
+  t.equal(sustained.overCrun.value, (100 * sustained.rollbox.value) / sustained.crun.value);
+  t.equal(steps.share.value, (100 * steps.steps.value) / steps.spawns.value);
+  t.equal(forward.ratio.value, forward.run.value / forward.forwardP50.value);
+  t.match(capacity.answers, { value: 2, met: true });
+  t.strictSame(readdirSync(TMPDIR), []);
+});

@@ -8,13 +8,16 @@ import { print, printJson, say } from '../cli/print.js';
 import { duration, memory, whole } from '../cli/values.js';
 import { mainOnTemporaryNode, type TemporaryNode } from '../node/temporary-node.js';
 import { measureCalls, type CallSizes } from './calls/calls.js';
+import { measureFastForward, type ForwardSizes } from './floors/fast-forward.js';
+import { measureSteps, type StepSizes } from './floors/steps.js';
+import { measureSustained, type SustainedSizes } from './floors/sustained.js';
 import { measureFirstCommand, type ColdSizes } from './images/first-command.js';
 import { measureFork, type ForkSizes } from './images/fork.js';
 import { measureWorkspaces, type WorkspaceSizes } from './images/workspaces.js';
 import { measureMicrovms, type MicrovmSizes } from './microvms/crowd.js';
 import { measureReturn, measureSharing, type MemorySizes } from './microvms/memory.js';
 import { measureCpuClasses } from './overcommit/cpu-classes.js';
-import { gatherCrowd, measureDensity, type Crowd } from './overcommit/density.js';
+import { gatherCrowd, measureCapacity, measureDensity, type Crowd } from './overcommit/density.js';
 import { reportTable, type Report } from './overcommit/figures.js';
 import { measurePause, type PauseSizes } from './overcommit/pause.js';
 import { measureRecovery } from './overcommit/recovery.js';
@@ -29,6 +32,10 @@ import { measureSpeed } from './speed.js';
 /** In the order in which they run. */
 const PARTS = [
   'speed',
+  'sustained',
+  'steps',
+  'fast-forward',
+  'capacity',
   'calls',
   'python',
   'cpu',
@@ -56,6 +63,9 @@ const BURST_MAX = 2000;
 interface Options
   extends
     Sizes,
+    SustainedSizes,
+    StepSizes,
+    ForwardSizes,
     CallSizes,
     PythonSizes,
     PauseSizes,
@@ -68,6 +78,7 @@ interface Options
     SoakSizes {
   readonly only?: readonly Part[];
   readonly json?: boolean;
+  readonly capacity: number;
   readonly containers: number;
   readonly idle?: number;
   readonly steps: number;
@@ -92,6 +103,14 @@ const { only = USUAL, json, ...sizes } = new Command('npm run bench --')
   .option('--execs <count>', 'commands in a running sandbox, one by one', whole(1, 50_000), 200)
   .option('--burst <count>', 'creations at once, all kept alive', whole(1, BURST_MAX), 1000)
   .option('--podman-concurrency <count>', "commands at once in Podman's burst", whole(1), 2 * availableParallelism())
+  .optionsGroup('sustained, steps, fast-forward and capacity:')
+  .option('--alive <count>', 'creations by Rollbox and by bare crun, all kept alive', whole(1, 10_000), 3200)
+  .option('--podman-alive <count>', 'the same by Podman', whole(1, BURST_MAX), 1000)
+  .option('--step-sandboxes <count>', 'sandboxes that run commands at once', whole(1, 4000), 500)
+  .option('--step-count <count>', 'commands in all of them together', whole(1, 1_000_000), 10_000)
+  .option('--forward-steps <count>', 'of the shorter rollout; the longer has ten times as many', whole(1, 5000), 1000)
+  .option('--forward-rounds <count>', 'times that each is fast-forwarded', whole(1, 1000), 11)
+  .option('--capacity <count>', 'idle containers alive at once', whole(2, 20_000), 6000)
   .optionsGroup('calls:')
   .option('--humaneval <file>', "HumanEval's JSONL file", fileURLToPath(new URL('../../../../shared/data/humaneval.jsonl', import.meta.url)))
   .option('--call-concurrency <count>', 'programs at once, on every side', whole(1, 1000), availableParallelism())
@@ -136,11 +155,11 @@ const { only = USUAL, json, ...sizes } = new Command('npm run bench --')
   .parse()
   .opts<Options>();
 
-const withPodman = only.find((part) => ['speed', 'calls', 'cold'].includes(part));
-const podman = withPodman ? spawnSync('podman', ['--version'], { encoding: 'utf8' }) : null;
+const needsPodman = only.find((part) => ['speed', 'sustained', 'calls', 'cold'].includes(part));
+const podman = needsPodman ? spawnSync('podman', ['--version'], { encoding: 'utf8' }) : null;
 if (podman && podman.status !== 0) {
   say(
-    `"${withPodman}" compares with Podman, which does not run here. Install it (apt-get install podman), or see --only.`,
+    `"${needsPodman}" compares with Podman, which does not run here. Install it (apt-get install podman), or see --only.`,
   );
   process.exit(1);
 }
@@ -163,6 +182,10 @@ async function withoutNode(node: TemporaryNode, work: () => Promise<Report>): Pr
 }
 
 async function reportOf(part: Exclude<Part, 'speed'>, node: TemporaryNode): Promise<Report> {
+  if (part === 'sustained') return measureSustained(node, sizes);
+  if (part === 'steps') return measureSteps(node, sizes);
+  if (part === 'fast-forward') return measureFastForward(node, sizes);
+  if (part === 'capacity') return measureCapacity(node, sizes.capacity);
   if (part === 'calls') return measureCalls(node, sizes);
   if (part === 'python') return measurePython(node, sizes);
   if (part === 'cpu') return measureCpuClasses(node, sizes.cpuRuns);

@@ -47,6 +47,30 @@ export async function oneByOne<T>(
   return latencyOf(samplesMs.slice(WARM_UPS));
 }
 
+export interface Rate extends Latency {
+  readonly perSecond: number;
+}
+
+/** Keeps `atOnce` calls under way. Each is timed from its own start. */
+export async function sustained(
+  count: number,
+  atOnce: number,
+  work: (index: number, lane: number) => Promise<unknown>,
+): Promise<Rate> {
+  const samplesMs: number[] = [];
+  const startMs = performance.now();
+  let next = 0;
+  const lanes = Array.from({ length: atOnce }, async (_, lane) => {
+    while (next < count) {
+      const beganMs = performance.now();
+      await work(next++, lane);
+      samplesMs.push(performance.now() - beganMs);
+    }
+  });
+  await Promise.all(lanes);
+  return { ...latencyOf(samplesMs), perSecond: count / ((performance.now() - startMs) / 1000) };
+}
+
 export async function inBurst(
   count: number,
   concurrency: number,

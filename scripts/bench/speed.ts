@@ -1,4 +1,5 @@
 // Rollbox against Podman, on one machine in one run.
+import { mkdtempSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { DEFAULTS } from '../../actors/protocol/limits.js';
@@ -6,14 +7,17 @@ import { layerPath, resolveImage } from '../../backends/images/store.js';
 import type { Client, Sandbox } from '../../sdk/index.js';
 import { say, table } from '../cli/print.js';
 import type { TemporaryNode } from '../node/temporary-node.js';
+import { bareSpawns } from './floors/bare-spawns.js';
 import { inBurst, oneByOne, type Figures, type Latency, type Sizes } from './samples.js';
 import { runPodmanScript } from './scratch-podman.js';
 
 /** How many times faster than Podman each must be. */
-const TARGETS = { create: 5, exec: 15, burst: 4 };
+const TARGETS = { create: 7, exec: 30, burst: 4 };
+/** How many times a bare spawn a command may take. */
+const OVER_SPAWN_MAX = 3;
 const TITLES = { create: 'create + first command', exec: 'exec', burst: 'burst of creations' };
 
-async function runTrue(box: Sandbox): Promise<Sandbox> {
+export async function runTrue(box: Sandbox): Promise<Sandbox> {
   const { ok, outcome, stderr } = await box.exec(['true']);
   if (!ok) throw new Error(`"true" failed in a sandbox (${outcome}): ${stderr}`);
   return box;
@@ -36,11 +40,16 @@ async function measureRollbox(client: Client, sizes: Sizes): Promise<Figures> {
   return { create, exec, burst };
 }
 
-async function measurePodman({ folder, store, signal }: TemporaryNode, sizes: Sizes): Promise<Figures> {
+/** Runs one of Podman's scripts on the base image. */
+export async function withPodman<T>(
+  { folder, store, signal }: TemporaryNode,
+  script: URL,
+  sizes: object,
+): Promise<T> {
   const [layer, ...more] = (await resolveImage(store, DEFAULTS.image, [])).layers;
   if (!layer || more.length > 0) throw new Error('The benchmark needs a base image of one layer.');
-  const args = [join(folder, 'podman'), layerPath(store, layer), JSON.stringify(sizes)];
-  return runPodmanScript(new URL('./podman.js', import.meta.url), args, signal);
+  const args = [mkdtempSync(join(folder, 'podman-')), layerPath(store, layer), JSON.stringify(sizes)];
+  return runPodmanScript(script, args, signal);
 }
 
 function compare(rollbox: Figures, podman: Figures): Record<keyof Figures, number> {
@@ -72,8 +81,13 @@ export async function measureSpeed(
   sizes: Sizes,
 ): Promise<{ data: object; text: string }> {
   const rollbox = await measureRollbox(await node.renew({}), sizes);
+  const spawn = await bareSpawns(sizes.execs, 1, node.signal);
+  const overSpawn = rollbox.exec.p50Ms / spawn.p50Ms;
   say('Measuring Podman.');
-  const podman = await measurePodman(node, sizes);
-  const data = { rollbox, podman, ratios: compare(rollbox, podman), targets: TARGETS };
-  return { data, text: figuresTable(rollbox, podman) };
+  const podman = await withPodman<Figures>(node, new URL('./podman.js', import.meta.url), sizes);
+  const data = { rollbox, podman, ratios: compare(rollbox, podman), targets: TARGETS, spawn, overSpawn };
+  const verdict = `at most ${OVER_SPAWN_MAX}x: ${overSpawn <= OVER_SPAWN_MAX ? 'met' : 'MISSED'}`;
+  const times = `p50 ${spawn.p50Ms.toFixed(2)} ms, p99 ${spawn.p99Ms.toFixed(2)} ms`;
+  const floor = `A bare local spawn: ${times}. exec takes ${overSpawn.toFixed(2)}x that; ${verdict}.`;
+  return { data, text: `${figuresTable(rollbox, podman)}\n${floor}` };
 }

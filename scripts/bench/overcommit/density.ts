@@ -7,13 +7,15 @@ import type { Client, Sandbox } from '../../../sdk/index.js';
 import { homePaths } from '../../node/home-files.js';
 import { daemonPid } from '../../node/lock.js';
 import type { TemporaryNode } from '../../node/temporary-node.js';
-import { latencyOf, oneByOne } from '../samples.js';
-import { figure, type Report } from './figures.js';
+import { latencyOf, oneByOne, sustained } from '../samples.js';
+import { figure, percentiles, type Report } from './figures.js';
 import { cpuMs, requireRoom, residentMb, steadyAvailableMb } from './gauges.js';
 
 export const CROWD = { job: 'crowd' };
 /** Creations that are timed at each end. */
 const TIMED_MAX = 100;
+/** The target for memory holds up to this many. Each container makes every other's cgroup larger. */
+const SMALL_CROWD = 3200;
 const AT_ONCE = 8 * availableParallelism();
 
 export interface Crowd {
@@ -47,9 +49,9 @@ export async function countAnswers(boxes: readonly Sandbox[]): Promise<number> {
 }
 
 /** Renews the node and fills it. The first and the last creations go one by one, and are timed. */
-export async function gatherCrowd(node: TemporaryNode, count: number): Promise<Crowd> {
-  requireRoom(node.folder, { memoryMb: 2 * count + 1024 });
-  const client = await node.renew({ sandboxesMax: count + 100 });
+export async function gatherCrowd(node: TemporaryNode, count: number, room = count): Promise<Crowd> {
+  requireRoom(node.folder, { memoryMb: 2 * room + 1024 });
+  const client = await node.renew({ sandboxesMax: room + 100 });
   const { daemon, server } = processes(node);
   const baselineMb = (await steadyAvailableMb()) + residentMb(daemon) + residentMb(server);
   const timed = Math.min(TIMED_MAX, Math.floor(count / 2));
@@ -74,6 +76,31 @@ export async function gatherCrowd(node: TemporaryNode, count: number): Promise<C
   return { boxes, firstMs, lastMs, baselineMb };
 }
 
+/** Fills a fresh node to `SMALL_CROWD` and then to `count`. All have run a command when memory is measured. */
+export async function measureCapacity(node: TemporaryNode, count: number): Promise<Report> {
+  const { boxes: first, baselineMb } = await gatherCrowd(node, Math.min(count, SMALL_CROWD), count);
+  const eachMb = async (alive: number): Promise<number> => {
+    await sleep(QUIET_MS);
+    return (baselineMb - (await steadyAvailableMb())) / alive;
+  };
+  await countAnswers(first);
+  const firstMb = await eachMb(first.length);
+  const boxes = [...first];
+  const more = await sustained(count - first.length, AT_ONCE, async () =>
+    boxes.push(await create(node.client)),
+  );
+  const answers = await countAnswers(boxes);
+  return {
+    answers: figure('idle containers that answer', answers, '', ['exactly', count]),
+    memoryEach: figure(`host memory each, with ${first.length} alive`, firstMb, 'MiB', ['at most', 1]),
+    ...(more.count > 0 && {
+      memoryEachFull: figure(`with ${count} alive`, await eachMb(count), 'MiB'),
+      rate: figure(`creations past ${first.length}, ${AT_ONCE} at once`, more.perSecond, 'a second'),
+      ...percentiles('create', more),
+    }),
+  };
+}
+
 export async function measureDensity(node: TemporaryNode, crowd: Crowd, idleMs: number): Promise<Report> {
   const { boxes, firstMs, lastMs, baselineMb } = crowd;
   const answers = await countAnswers(boxes);
@@ -85,7 +112,12 @@ export async function measureDensity(node: TemporaryNode, crowd: Crowd, idleMs: 
   const eachMb = (baselineMb - (await steadyAvailableMb())) / boxes.length;
   return {
     answers: figure('containers of 4 cores and 4 GiB that answer', answers, '', ['exactly', boxes.length]),
-    memoryEach: figure('host memory each, with daemon and NATS', eachMb, 'MiB', ['at most', 1.25]),
+    memoryEach: figure(
+      'host memory each, with daemon and NATS',
+      eachMb,
+      'MiB',
+      boxes.length <= SMALL_CROWD ? ['at most', 1] : null,
+    ),
     daemonMemory: figure('resident memory of the daemon', residentMb(daemon), 'MiB'),
     idleCpu: figure('share of a core that the idle daemon uses', 100 * idleShare, '%', ['under', 5]),
     createFirst: figure('median creation at the start', firstMs, 'ms'),

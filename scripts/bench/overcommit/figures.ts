@@ -1,5 +1,6 @@
 // What a part of the benchmark reports.
 import { table } from '../../cli/print.js';
+import type { Latency } from '../samples.js';
 
 export type Target = readonly [
   relation: 'at most' | 'under' | 'at least' | 'over' | 'exactly',
@@ -26,6 +27,11 @@ function meets(value: number, [relation, bound]: Target): boolean {
 
 export function figure(title: string, value: number, unit = '', target: Target | null = null): Figure {
   return { title, value, unit, target, met: target && meets(value, target) };
+}
+
+/** The figures `NAMEP50` and `NAMEP99`. */
+export function percentiles(name: string, { p50Ms, p99Ms }: Latency): Report {
+  return { [`${name}P50`]: figure('  p50', p50Ms, 'ms'), [`${name}P99`]: figure('  p99', p99Ms, 'ms') };
 }
 
 function quantity(value: number, unit: string): string {
