@@ -21,7 +21,19 @@ export const systemClock: Clock = {
   },
 };
 
+const ID_BYTES = 12;
+/** Asking for random bytes costs about the same for one id as for this many. */
+const IDS_AT_ONCE = 128;
+let unused = Buffer.alloc(0);
+
+function randomId(): string {
+  if (unused.length === 0) unused = randomBytes(ID_BYTES * IDS_AT_ONCE);
+  const id = unused.toString('hex', 0, ID_BYTES);
+  unused = unused.subarray(ID_BYTES);
+  return id;
+}
+
 export const systemRandom: Random = {
-  id: () => randomBytes(12).toString('hex'),
+  id: randomId,
   fraction: () => Math.random(),
 };

@@ -247,7 +247,7 @@ export class ContainerBackend implements Backend {
     const cgroups = new SandboxCgroups(this.site.tree, id, placement.spec.priority);
     const verdicts = new MemoryVerdicts(ledger, {
       counts: async () => {
-        const counts = await cgroups.memoryCounts();
+        const counts = cgroups.memoryCounts();
         return {
           ...counts,
           logged: counts.kills > 0 ? await this.#shortages.latest(cgroups.workload.memory) : 0,

@@ -102,7 +102,7 @@ await t.test('a background process that the shortage took is reported by the nex
   await node.backend.close();
   await writeFile(node.written('a', 'gate'), 'open');
   const cgroups = await node.cgroups('a');
-  await until('it is killed', async () => (await cgroups.memoryCounts()).kills > 0);
+  await until('it is killed', async () => cgroups.memoryCounts().kills > 0);
 
   await node.reopen({ memoryMb: 96 });
   const adopted = new TestSandbox(await node.backend.adopt(await placementOf('a'), []));

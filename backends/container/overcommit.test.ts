@@ -137,7 +137,7 @@ await t.test('filling its own limit with cache does not make a later shortage it
   t.equal(Number(await readFile(shortageFile(node.home), 'utf8')), 0, 'a full cache is no shortage');
 
   await t.rejects(box.run(eat(48)), { code: 'host-memory' });
-  t.has(await (await node.cgroups('a')).memoryCounts(), { limitHits: 0 }, "without the kernel's log");
+  t.has((await node.cgroups('a')).memoryCounts(), { limitHits: 0 }, "without the kernel's log");
 
   await other.run('head -c 26M /dev/zero >> /dev/shm/held');
   await until('the guests are told', async () => {

@@ -76,7 +76,7 @@ await t.test('v2 limits and counters', async (t) => {
       'write workloads/s-a/memory.swap.max 0',
     ],
   );
-  t.same(await cgroups.memoryCounts(), { kills: 3, limitHits: 2 });
+  t.same(cgroups.memoryCounts(), { kills: 3, limitHits: 2 });
 });
 
 await t.test('the tightest cgroup above the node bounds what it measures', async (t) => {

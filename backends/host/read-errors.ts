@@ -33,6 +33,17 @@ export interface News {
   readonly incomplete: boolean;
 }
 
+/** Every step ends with a read that finds nothing, and that error's stack trace would cost more than the read. */
+function readWithoutTrace(file: number, buffer: Buffer): number {
+  const { stackTraceLimit } = Error;
+  Error.stackTraceLimit = 0;
+  try {
+    return readSync(file, buffer);
+  } finally {
+    Error.stackTraceLimit = stackTraceLimit;
+  }
+}
+
 export class ReadErrorLog {
   readonly #buffer = Buffer.alloc(RECORD_BYTES_MAX);
   #file: number | null = null;
@@ -57,7 +68,7 @@ export class ReadErrorLog {
     while (this.#file !== null && this.cursor < last) {
       let record: string;
       try {
-        record = this.#buffer.toString('latin1', 0, readSync(this.#file, this.#buffer));
+        record = this.#buffer.toString('latin1', 0, readWithoutTrace(this.#file, this.#buffer));
       } catch (error) {
         // EPIPE says that unread lines were overwritten, and EAGAIN that there are no more.
         if (isErrno(error, 'EPIPE')) continue;

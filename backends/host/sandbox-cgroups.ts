@@ -1,6 +1,6 @@
 // One sandbox's part of the cgroup tree: its limits, its counters and its removal.
-import { existsSync } from 'node:fs';
-import { readFile, writeFile } from 'node:fs/promises';
+import { existsSync, readFileSync } from 'node:fs';
+import { writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import type { Priority, SandboxSpec } from '../../actors/protocol/options.js';
 import {
@@ -144,13 +144,13 @@ export class SandboxCgroups {
   }
 
   /** A hit comes before its kill, so reading the kills first never shows a kill without its hit. */
-  async memoryCounts(): Promise<MemoryCounts> {
-    const events = await readFile(this.oomFile, 'utf8');
-    const kills = counter(events, 'oom_kill');
+  memoryCounts(): MemoryCounts {
+    // This follows most commands, and the thread pool costs several times the read.
+    const kills = counter(readFileSync(this.oomFile, 'utf8'), 'oom_kill');
     if (this.#tree.version === 2) {
-      return { kills, limitHits: counter(await readFile(this.oomFile, 'utf8'), 'oom') };
+      return { kills, limitHits: counter(readFileSync(this.oomFile, 'utf8'), 'oom') };
     }
-    return { kills, limitHits: await ownOoms(this.#guest) };
+    return { kills, limitHits: ownOoms(this.#guest) };
   }
 
   /** Kills the sandbox. When this returns, none of its processes is running. */

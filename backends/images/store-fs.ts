@@ -2,8 +2,10 @@
 //
 // Calls on a local store are made directly. Those on a shared mount are made by another process, and reject with
 // `unavailable` if the mount is gone, fails, or keeps them waiting. A change that was given up on may still happen.
+import { readFileSync, statSync } from 'node:fs';
 import { stat as statLocal } from 'node:fs/promises';
 import { resolve } from 'node:path';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { isErrno } from '../host/tools.js';
 import { type StoreCalls, storeCalls } from './store-calls.js';
 import { StoreLine, storeAway } from './store-line.js';
@@ -16,7 +18,16 @@ const COPY_PATIENCE_MS = 60_000;
 const CLOSING_BYTES_PER_MS = 10_000;
 const READS: readonly (keyof StoreCalls)[] = ['readFile', 'readdir', 'stat'];
 
-const direct = storeCalls(() => {});
+/** For so small a local read, the thread pool costs several times the work. The wait keeps a long run of them fair. */
+const direct: StoreCalls = {
+  ...storeCalls(() => {}),
+  readFile: (path) => nextTurn().then(() => readFileSync(path, 'utf8')),
+  stat: (path) =>
+    nextTurn().then(() => {
+      const { size, mtimeMs } = statSync(path);
+      return { size, mtimeMs };
+    }),
+};
 const lines = new Map<string, StoreLine>();
 
 async function call<Name extends keyof StoreCalls>(

@@ -24,28 +24,36 @@ export interface SharedMount {
 
 /** Mount points that have held a store, or should. With nothing mounted there, the store is away. */
 const expected = new Map<string, string>();
-let table = { readAtMs: -Infinity, mounts: new Map<string, { device: string; type: string }>() };
+const table = { readAtMs: -Infinity, text: '', mounts: new Map<string, { device: string; type: string }>() };
+/** Paths that were found local, and until when that stands. A creation asks about the same few many times. */
+const localPaths = { untilMs: -Infinity, paths: new Set<string>() };
 
-function rowsOf(file: string): string[][] {
+const textOf = (file: string): string => (existsSync(file) ? readFileSync(file, 'utf8') : '');
+
+function rowsOf(text: string): string[][] {
   const unescape = (word: string): string =>
     word.replace(/\\([0-7]{3})/g, (_, octal: string) => String.fromCharCode(parseInt(octal, 8)));
-  const lines = existsSync(file) ? readFileSync(file, 'utf8').split('\n') : [];
-  return lines
+  return text
+    .split('\n')
     .filter((line) => /^\s*[^#\s]/.test(line))
     .map((line) => line.trim().split(/\s+/).map(unescape));
 }
 
 function mounts(fresh: boolean): typeof table.mounts {
   if (fresh || performance.now() - table.readAtMs > TABLE_KEPT_MS) {
-    table = { readAtMs: performance.now(), mounts: new Map() };
-    for (const row of rowsOf('/proc/self/mountinfo')) {
+    table.readAtMs = performance.now();
+    const text = textOf('/proc/self/mountinfo');
+    if (text === table.text) return table.mounts;
+    Object.assign(table, { text, mounts: new Map() });
+    localPaths.paths.clear();
+    for (const row of rowsOf(text)) {
       table.mounts.set(row[4]!, { device: row[2]!, type: row[row.indexOf('-', 6) + 1]! });
     }
   }
   return table.mounts;
 }
 
-for (const [, point = '/', type = 'none'] of rowsOf('/etc/fstab')) {
+for (const [, point = '/', type = 'none'] of rowsOf(textOf('/etc/fstab'))) {
   if (!LOCAL.test(type) && point.startsWith('/')) expected.set(resolve(point), '/etc/fstab lists it');
 }
 
@@ -64,6 +72,11 @@ function linkAt(path: string): string | null {
  */
 export function sharedMountOf(path: string, fresh = false): SharedMount | null {
   const known = mounts(fresh);
+  if (performance.now() > localPaths.untilMs) {
+    localPaths.paths.clear();
+    localPaths.untilMs = performance.now() + TABLE_KEPT_MS;
+  }
+  if (!fresh && localPaths.paths.has(path)) return null;
   let names = resolve(path).split('/').filter(Boolean);
   for (let folder = '/', links = 0; names.length > 0 && links < LINKS_MAX;) {
     const point = join(folder, names.shift()!);
@@ -86,6 +99,7 @@ export function sharedMountOf(path: string, fresh = false): SharedMount | null {
       [folder, links] = ['/', links + 1];
     }
   }
+  localPaths.paths.add(path);
   return null;
 }
 
@@ -97,6 +111,7 @@ export async function noteStore(home: string, store: string): Promise<void> {
   const file = resolve(home, NOTE_FILE);
   const earlier = existsSync(file) ? note.parse(JSON.parse(readFileSync(file, 'utf8'))).point : null;
   if (earlier) expected.set(earlier, `${file} says that it was (remove that file if the store is now local)`);
+  localPaths.paths.clear();
   let point: string | undefined;
   try {
     point = sharedMountOf(store, true)?.point;
