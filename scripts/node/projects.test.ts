@@ -3,6 +3,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
 import { TestCluster } from '../testing/test-cluster.js';
+import { until } from '../testing/test-node.js';
 
 const cluster = await TestCluster.start(t, ['n1', 'n2'], ['--sandboxes-max', '2']);
 const { client, nodes } = cluster;
@@ -32,6 +33,7 @@ await t.test('racing creations get exactly the quota, which outlives a daemon an
   await nodes.n2.up();
   await t.rejects(team.sandbox(), { code: 'quota' });
   await boxes.find(({ node }) => node === 'n2').stop();
+  await until('its place is back', async () => (await team.projects.get()).available.sandboxes === 1);
   const last = await team.sandbox();
 
   t.same(await json('rm', 'vision'), { id: 'vision', deleted: true });

@@ -56,6 +56,16 @@ async function page(token: string) {
     fetch(`${url}/api/${path}`, { headers: { Authorization: `Bearer ${bearer}` } });
 }
 
+/** A running node replaces its files. */
+function holds(path: string, text: string): boolean {
+  try {
+    return statSync(path).isFile() && readFileSync(path).includes(text);
+  } catch (error) {
+    if (error.code === 'ENOENT') return false;
+    throw error;
+  }
+}
+
 const gateway = (token: string, path: string, method = 'GET', body?: object) =>
   fetch(`${http}${path}`, {
     method,
@@ -260,7 +270,12 @@ await t.test('a read-only credential reads, and no credential acts on the whole 
   for (const change of changes) await t.rejects(change(), DENIED, String(change));
   const waking = { name: 'rollout', id: sandbox.id, step: 1, wake: true };
   t.match(await (await raw(t, token)).ask('red', 'wait', waking), { error: DENIED });
-  t.equal(await reader.credentials.revoke(id), 1, 'it can give itself up');
+  // NATS may cut it off before the answer is out.
+  t.ok([1, 'denied'].includes(await reader.credentials.revoke(id).catch(({ code }) => code)));
+  t.notOk(
+    (await red.client.credentials.list()).some((one) => one.id === id),
+    'it can give itself up',
+  );
 });
 
 await t.test('a holder hands on part of what it has, and never more', async (t) => {
@@ -343,10 +358,7 @@ await t.test('the command line issues, lists and revokes, and the cluster keeps 
           ? readdirSync(join(node.home, name), { recursive: true }).map((inner) => join(name, inner))
           : name,
       )
-      .filter((name) => {
-        const path = join(node.home, name);
-        return statSync(path, { throwIfNoEntry: false })?.isFile() && readFileSync(path).includes(text);
-      });
+      .filter((name) => holds(join(node.home, name), text));
   await until('the journal has the record on disk', () => holding(label).length > 0);
   t.same(holding(secret), []);
   t.equal(await node.succeed(['credential', 'revoke', '--project', 'blue']), 'Revoked 2 credentials.\n');
