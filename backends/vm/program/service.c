@@ -3,36 +3,14 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/mount.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "agent.h"
 
-static char *numbered(long descriptor, const char *what) {
-  char *number;
-  must(asprintf(&number, "%ld", must(descriptor, what)), "memory");
-  return number;
-}
-
-static char *opened(const char *path, int flags) { return numbered(open(path, flags), path); }
-
 static _Noreturn void become_guest(const char *program, int channel, int system_mounts) {
-  char *words[] = {(char *)program,
-                   "--channel-fd",
-                   numbered(channel, CHANNEL),
-                   "--join-fd",
-                   opened(WORKLOAD "/cgroup.procs", O_WRONLY),
-                   "--oom-fd",
-                   opened(WORKLOAD "/memory.events", O_RDONLY),
-                   "--cpu-fd",
-                   opened(WORKLOAD "/cpu.stat", O_RDONLY),
-                   "--stall-fd",
-                   opened(STALL, O_RDONLY),
-                   NULL};
+  char **words = guest_words(program, channel);
   must(setns(system_mounts, CLONE_NEWNS), "setns");
   must(unshare(CLONE_NEWNS), "unshare");
   // Mounts pass both ways, as between any two of the system's processes. Only /proc is the guest's own.
@@ -50,10 +28,7 @@ int start_guest_in_system(const char *program) {
   mount_new("tmpfs", "/run", 0, "mode=0700,size=1m");
   make_folder(WORKLOAD);
   write_file(STALL, "0\n");
-  struct sockaddr_un address = {AF_UNIX, CHANNEL};
-  int channel = must(socket(AF_UNIX, SOCK_STREAM, 0), CHANNEL);
-  must(bind(channel, (struct sockaddr *)&address, sizeof address), CHANNEL);
-  must(listen(channel, 16), CHANNEL);
+  int channel = listen_for_relay();
   int pid = must(syscall(SYS_clone, CLONE_NEWPID | SIGCHLD, 0, 0, 0, 0), "clone");
   if (pid == 0) become_guest(program, channel, system_mounts);
   close(channel);

@@ -57,8 +57,13 @@ void require_system(char **words);
 void limit_commands(char **words);
 void sync_system(char **words);
 
-// main.c
+// guest.c
 extern int guest_pid;
+int listen_for_relay(void);
+// Opens the descriptors that the guest is given, and returns its command line.
+char **guest_words(const char *program, int channel);
+// Serves the host until the guest has ended, and returns the init's exit code.
+int serve_guest(int pid);
 void poll_edges(int poller, int fd);
 
 #endif

@@ -16,7 +16,6 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "init.h"
@@ -119,33 +118,8 @@ static void drop_privileges(void) {
   shield_guest();
 }
 
-static int listen_for_relay(void) {
-  struct sockaddr_un address = {AF_UNIX, CHANNEL};
-  int channel = must(socket(AF_UNIX, SOCK_STREAM, 0), CHANNEL);
-  must(bind(channel, (struct sockaddr *)&address, sizeof address), CHANNEL);
-  must(listen(channel, 16), CHANNEL);
-  return channel;
-}
-
-static char *opened(const char *path, int flags) {
-  char *number;
-  must(asprintf(&number, "%ld", must(path ? open(path, flags) : listen_for_relay(), "a descriptor")), "memory");
-  return number;
-}
-
 static _Noreturn void become_guest(void) {
-  char *words[] = {"/dev/init",
-                   "--channel-fd",
-                   opened(NULL, 0),
-                   "--join-fd",
-                   opened(WORKLOAD "/cgroup.procs", O_WRONLY),
-                   "--oom-fd",
-                   opened(WORKLOAD "/memory.events", O_RDONLY),
-                   "--cpu-fd",
-                   opened(WORKLOAD "/cpu.stat", O_RDONLY),
-                   "--stall-fd",
-                   opened(STALL, O_RDONLY),
-                   NULL};
+  char **words = guest_words("/dev/init", listen_for_relay());
   enter_stage();
   drop_privileges();
   must(execve(words[0], words, (char *[]){"HOME=/", NULL}), "the guest");
