@@ -33,8 +33,6 @@ export interface StoreCalls {
   rename(path: string, to: string): Promise<void>;
   mkdir(path: string, options?: { recursive?: boolean; mode?: number }): Promise<string | undefined>;
   writeFile(path: string, text: string, options?: { flag?: string }): Promise<void>;
-  utimes(path: string, read: Date | number, changed: Date | number): Promise<void>;
-  chmod(path: string, mode: number): Promise<void>;
   publishText(path: string, text: string): Promise<void>;
   publishFile(path: string, file: string): Promise<void>;
   copyOut(path: string, file: string): Promise<string>;
@@ -51,8 +49,6 @@ export const storeCalls = (beat: Beat): StoreCalls => ({
   rename: (path, to) => fs.rename(path, to),
   mkdir: (path, options) => fs.mkdir(path, options),
   writeFile: (path, text, options) => fs.writeFile(path, text, options),
-  utimes: (path, read, changed) => fs.utimes(path, read, changed),
-  chmod: (path, mode) => fs.chmod(path, mode),
   // The beat keeps a record whose caller has given up from replacing a later one.
   publishText: (path, text) => publish(path, (draft) => fs.writeFile(draft, text).then(beat)),
   publishFile: (path, file) => publish(path, (draft) => copy(file, draft, beat)),

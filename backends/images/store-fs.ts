@@ -64,11 +64,9 @@ export const rename: StoreCalls['rename'] = (path, to) =>
 export const mkdir: StoreCalls['mkdir'] = (path, options = {}) => call('mkdir', [path, options]);
 export const writeFile: StoreCalls['writeFile'] = (path, text, options = {}) =>
   call('writeFile', [path, text, options]);
-export const utimes: StoreCalls['utimes'] = (path, read, changed) => call('utimes', [path, read, changed]);
-export const chmod: StoreCalls['chmod'] = (path, mode) => call('chmod', [path, mode]);
 
 /** The file appears whole or not at all, on every node. Of two at once, the later one wins. */
-export const publishText: StoreCalls['publishText'] = (path, text) => call('publishText', [path, text]);
+const publishText: StoreCalls['publishText'] = (path, text) => call('publishText', [path, text]);
 export const publishJson = (path: string, value: unknown): Promise<void> =>
   publishText(path, `${JSON.stringify(value, null, 2)}\n`);
 

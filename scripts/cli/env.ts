@@ -2,6 +2,7 @@
 import { hostname } from 'node:os';
 import { parseToken } from '../../actors/protocol/credentials.js';
 import { failure } from '../../actors/protocol/errors.js';
+import { shellQuoted } from '../../actors/protocol/shell.js';
 import { gatewayVariables } from '../../sdk/gateway/keys.js';
 import { homeFolder } from '../../sdk/home.js';
 import { rememberedConfig } from '../node/config.js';
@@ -37,7 +38,7 @@ export function env(options: { json?: boolean }): void {
   }).filter((entry): entry is [string, string] => Boolean(entry[1]));
 
   if (options.json) return printJson(Object.fromEntries(variables));
-  for (const [name, value] of variables) print(`export ${name}='${value.replaceAll("'", `'\\''`)}'`);
+  for (const [name, value] of variables) print(`export ${name}=${shellQuoted(value)}`);
   if (!config.url && !config.listen && process.stdout.isTTY) {
     say('# This works on this machine only. "rollbox up --listen 0.0.0.0:4222" opens the node to others.');
   } else if (!config.httpHost && process.stdout.isTTY) {

@@ -239,13 +239,9 @@ class Client(CallMethods):
     ) -> builtins.list[SandboxInfo]:
         """The latest attempt of each name that matches, in the order of creation."""
         request = fields("list", labels=labels, statuses=statuses)
-        sandboxes = []
-        while True:
-            page = await self._link.ask("list", request)
-            sandboxes += [from_wire(SandboxInfo, sandbox) for sandbox in page["sandboxes"]]
-            if page.get("next") is None:
-                return sandboxes
-            request["after"] = page["next"]
+        return [
+            from_wire(SandboxInfo, row) for row in await self._link.all_rows("list", request, "sandboxes")
+        ]
 
     async def rollouts(
         self,

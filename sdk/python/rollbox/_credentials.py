@@ -36,13 +36,9 @@ class Credentials:
 
     async def list(self, *, project: str | None = None) -> builtins.list[CredentialInfo]:
         """Those in force, of a project and all below it, the oldest first."""
-        request, found = fields("credentials.list", project=project), []
-        while True:
-            page = await self._link.ask("credential-list", request)
-            found += [from_wire(CredentialInfo, credential) for credential in page["credentials"]]
-            if page.get("next") is None:
-                return sorted(found, key=lambda credential: credential.issued_at_ms)
-            request["after"] = page["next"]
+        request = fields("credentials.list", project=project)
+        rows = await self._link.all_rows("credential-list", request, "credentials")
+        return sorted((from_wire(CredentialInfo, row) for row in rows), key=lambda info: info.issued_at_ms)
 
     async def revoke(self, id: str) -> int:
         """Ends a credential and all that it issued, on open connections too. Gives how many those are."""

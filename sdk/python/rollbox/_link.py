@@ -159,6 +159,16 @@ class Link:
                 future.get_loop().call_soon_threadsafe(_end_wait, future)
         await self.transport.close()
 
+    async def all_rows(self, operation: str, request: Wire, field: str) -> list[Wire]:
+        """What every page of a list holds under `field`."""
+        rows: list[Wire] = []
+        while True:
+            page = await self.ask(operation, request)
+            rows += page[field]
+            if page.get("next") is None:
+                return rows
+            request = {**request, "after": page["next"]}
+
     async def ask(
         self,
         operation: str,

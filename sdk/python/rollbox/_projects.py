@@ -60,13 +60,9 @@ class Projects:
         self, *, parent: str | None = None, recursive: bool | None = None
     ) -> builtins.list[ProjectInfo]:
         """In the order of their ids."""
-        request, projects = fields("projects.list", parent=parent, recursive=recursive), []
-        while True:
-            page = await self._link.ask("project-list", request)
-            projects += [from_wire(ProjectInfo, project) for project in page["projects"]]
-            if page.get("next") is None:
-                return projects
-            request["after"] = page["next"]
+        request = fields("projects.list", parent=parent, recursive=recursive)
+        rows = await self._link.all_rows("project-list", request, "projects")
+        return [from_wire(ProjectInfo, row) for row in rows]
 
     async def update(
         self,
