@@ -38,9 +38,11 @@ async function compose(own: ProjectImages, request: Request<'image-define'>): Pr
   };
 }
 
-const find: Handler<'image-find'> = async (parts, project, { name }) => ({
-  image: await imagesOf(parts, project).show(name),
-});
+const find: Handler<'image-find'> = async (parts, project, { name }, holder) => {
+  const own = imagesOf(parts, project);
+  // Showing writes to the store, for a caller that may go on to use the image.
+  return { image: await (holder?.readOnly ? own.find(name) : own.show(name)) };
+};
 
 const list: Handler<'image-list'> = async (parts, project, { all, after }) => {
   const { context } = parts;

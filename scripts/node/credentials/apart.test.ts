@@ -268,6 +268,13 @@ await t.test('a read-only credential reads, and no credential acts on the whole 
     () => red.client.images.gc({ dryRun: true }),
   ];
   for (const change of changes) await t.rejects(change(), DENIED, String(change));
+  const above = await operator.images.define({
+    name: 'above',
+    from: 'base',
+    settings: { workdir: '/above' },
+  });
+  t.match(await reader.images.find('above'), { id: above.id });
+  t.equal(await red.client.images.find(above.id), null, 'looking gives its project nothing to keep');
   const waking = { name: 'rollout', id: sandbox.id, step: 1, wake: true };
   t.match(await (await raw(t, token)).ask('red', 'wait', waking), { error: DENIED });
   // NATS may cut it off before the answer is out.
