@@ -8,7 +8,8 @@ import t, { type Test } from 'tap';
 import { TOOL_PATH } from '../../../backends/host/tools.js';
 import { completionOf } from '../../testing/chat-server.js';
 import { nodeWithOwnStore } from '../../testing/own-store.js';
-import { TestNode, until } from '../../testing/test-node.js';
+import { CHECKOUT, TestNode, until } from '../../testing/test-node.js';
+import { packHostedClient } from '../python.js';
 import { examplesOf } from './testing/blocks.js';
 import { Stage } from './testing/stage.js';
 
@@ -45,6 +46,7 @@ await t.test('on containers', async (t) => {
   await client.images.build({ name: 'task42', context: join(node.folder, 'tasks/42') });
   await client.images.define({ name: 'old-task', from: 'task42' });
 
+  await packHostedClient(CHECKOUT);
   await serveModel(t);
   const host = await addHost(t, [DATA_HOST]);
   const files = node.launch(...host.inside(['python3', '-um', 'http.server', '-d', 'src', '80']));
