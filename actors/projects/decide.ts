@@ -12,6 +12,7 @@ import {
 } from '../protocol/projects.js';
 import { amounts, toUnits, UNIT } from './amounts.js';
 import type { ProjectRecord, TreeEvent } from './events.js';
+import { requireReach } from './reach.js';
 import { requireRoom, roomIn } from './room.js';
 import { Account, type Tree } from './tree.js';
 
@@ -48,6 +49,7 @@ export function infoOf(account: Account): ProjectInfo {
     expiresAtMs: record?.expiresAtMs ?? null,
     closing: account.closing,
     quota: amounts((resource) => record?.quota[resource] ?? null),
+    allow: record?.allow ?? null,
     used: {
       sandboxes: counted(used.sandboxes),
       cpus: counted(used.cpus),
@@ -84,7 +86,7 @@ export function decideCreate(
   request: Request<'project-create'>,
   { actor, nowMs, uid }: Occasion & { readonly uid: string },
 ): TreeEvent[] {
-  const { name, expiresInMs } = request;
+  const { name, expiresInMs, allow } = request;
   const parent = visibleAccount(tree, request.parent ?? actor, actor);
   requireOpen(parent);
   const id = projectIdOf(parent.id, name);
@@ -92,6 +94,11 @@ export function decideCreate(
   const existing = tree.get(id);
   if (existing?.closing) throw failure('unavailable', `Project "${id}" is still being deleted. Try again.`);
   if (existing) {
+    if (allow && allow.join() !== existing.allow?.join())
+      throw failure(
+        'already-exists',
+        `Project "${id}" exists, with another "allow". Update it, or use another name.`,
+      );
     const other = RESOURCES.find((key) => quota[key] != null && quota[key] !== existing.quota[key]);
     if (!other) return [];
     throw failure(
@@ -101,6 +108,7 @@ export function decideCreate(
   }
 
   requirePlace(tree, parent);
+  requireReach(parent, allow ?? []);
   requireRoom(parent, 'subProjects', UNIT, 'use', actor);
   for (const resource of RESOURCES) {
     const itself = resource === 'subProjects' ? UNIT : 0;
@@ -108,7 +116,9 @@ export function decideCreate(
   }
   const fresh = { uid, createdAtMs: nowMs, closing: false };
   const expiresAtMs = expiresInMs == null ? null : nowMs + Math.round(expiresInMs);
-  const records: ProjectRecord[] = [{ ...fresh, id, name, parent: parent.id, expiresAtMs, quota }];
+  const records: ProjectRecord[] = [
+    { ...fresh, id, name, parent: parent.id, expiresAtMs, quota, ...(allow && { allow }) },
+  ];
   if (!tree.account(parent.id))
     records.unshift({
       ...fresh,
@@ -144,17 +154,20 @@ export function decideUpdate(
   const quota = { ...before.quota, ...limitsIn(request.quota) };
   let expiresAtMs =
     request.expiresInMs == null ? before.expiresAtMs : nowMs + Math.round(request.expiresInMs);
+  let allow = request.allow ?? before.allow ?? null;
+  requireReach(account.parent, request.allow ?? []);
   for (const lifted of request.lift ?? []) {
-    if ((lifted === 'expiresInMs' ? request.expiresInMs : request.quota?.[lifted]) != null)
+    if ({ ...request.quota, expiresInMs: request.expiresInMs, allow: request.allow }[lifted] != null)
       throw failure('invalid', `${lifted} is both set and lifted. Give one of the two.`);
     if (lifted === 'expiresInMs') expiresAtMs = null;
+    else if (lifted === 'allow') allow = null;
     else delete quota[lifted];
   }
   for (const resource of RESOURCES) {
     const more = toUnits(quota[resource] ?? 0) - account.takes(resource);
     requireRoom(account.parent as Account, resource, more, 'hand on', actor);
   }
-  return [{ type: 'project', record: { ...before, quota, expiresAtMs } }];
+  return [{ type: 'project', record: { ...before, quota, expiresAtMs, allow } }];
 }
 
 /** The record that a deletion is about. Null if the actor can see none. */

@@ -13,6 +13,8 @@ export interface ProjectRecord {
   /** Nothing is created in it, and its record goes once no node has a sandbox of it. */
   readonly closing: boolean;
   readonly quota: Readonly<Quota>;
+  /** The most network that its sandboxes may have. */
+  readonly allow?: readonly string[] | null;
 }
 
 /** The creations that a project had in hand at some time. */

@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { sha256 } from './codec.js';
 import * as field from './fields.js';
 import { DEFAULTS, LIMITS } from './limits.js';
+import { networkFields } from './network.js';
 import { ID_PATTERN } from './subjects.js';
 
 /** Every other project is below this one. It has no record and no quota. */
@@ -15,6 +16,8 @@ export const PROJECT_LIMITS = {
   /** Projects below one child of the root. */
   perTree: 10_000,
   total: 50_000,
+  /** All the entries of one project's `allow` together. */
+  allowChars: 1024,
 } as const;
 
 const AMOUNT_MAX = 1e9;
@@ -40,6 +43,12 @@ export type Resource = keyof Quota;
 export const RESOURCES = quota.keyof().options;
 export type Amounts<T = number> = Record<Resource, T>;
 
+/** The most that a project's sandboxes may be allowed, in the words of `network.allow`. */
+export const reach = networkFields.allow.refine(
+  (entries) => entries.join().length <= PROJECT_LIMITS.allowChars,
+  `must have at most ${PROJECT_LIMITS.allowChars} characters in all. A service stands for many hosts`,
+);
+
 export interface ProjectInfo {
   /** For `connect({ project })` and subjects. */
   readonly id: string;
@@ -53,6 +62,8 @@ export interface ProjectInfo {
   /** It is being deleted. */
   readonly closing: boolean;
   readonly quota: Readonly<Amounts<number | null>>;
+  /** The most network that its sandboxes may have. Null: whatever the projects above it may give. */
+  readonly allow: readonly string[] | null;
   /** By it and all below it. Sandboxes are counted only under a quota, and are null elsewhere. */
   readonly used: Readonly<Record<Exclude<Resource, 'creationsPerSecond'>, number | null>>;
   /** What it could still use or hand on, by its own quota and those above. Null: nothing limits it. */
@@ -82,6 +93,7 @@ export const PROJECT_REQUESTS = {
     name: field.text.min(1).max(PROJECT_LIMITS.nameChars),
     parent: within,
     quota: quota.nullish(),
+    allow: reach.nullish(),
     expiresInMs: field.durationMs.nullish(),
   }),
   'project-get': z.strictObject({ id: within }),
@@ -95,10 +107,11 @@ export const PROJECT_REQUESTS = {
   'project-update': z.strictObject({
     id: field.id,
     quota: quota.nullish(),
+    allow: reach.nullish(),
     expiresInMs: field.durationMs.nullish(),
     lift: z
-      .array(z.enum([...RESOURCES, 'expiresInMs']))
-      .max(RESOURCES.length + 1)
+      .array(z.enum([...RESOURCES, 'expiresInMs', 'allow']))
+      .max(RESOURCES.length + 2)
       .nullish(),
   }),
   /** With the `uid` of an earlier reply, a later project of that id is left alone. */

@@ -1,8 +1,10 @@
+import { freshAccount, requireReach } from '../projects/reach.js';
 import { inputOf } from '../protocol/actions.js';
 import { failure, hasCode, type RollboxError } from '../protocol/errors.js';
 import type { StepAccepted } from '../protocol/events.js';
 import type { Request, StepProgress } from '../protocol/operations.js';
 import type { StepEnd } from '../protocol/results.js';
+import { projectOf } from '../protocol/subjects.js';
 import { beforeStep, decideWake } from '../sandbox/decide-rest.js';
 import { addressed, decideStep, requireSame } from '../sandbox/decide-step.js';
 import { cutShort } from '../sandbox/endings.js';
@@ -66,10 +68,12 @@ function takenByCopy(name: string, { key, position, caller }: StepAccepted): Rol
 
 /** Stores the step, unless the journal has its id already. Gives whether it had. */
 async function accept(
-  { context, reclaimer }: Parts,
+  { context, reclaimer, supervisor }: Parts,
   target: Target,
   request: Request<'step'>,
 ): Promise<boolean> {
+  const allow = request.action.kind === 'set-network' ? request.action.allow : [];
+  const account = allow.length > 0 ? await freshAccount(supervisor.projects, projectOf(target.copy.key)) : null;
   const { copy, actor } = target;
   let known = false;
   try {
@@ -79,6 +83,7 @@ async function accept(
       if (known) return [];
       const events = decideStep(state, request, context.settings.journalBytesMax);
       if (events.length === 0) return events;
+      requireReach(account, allow);
       context.gauge.requireRoomFor('steps');
       const input = request.value ?? inputOf(request.action);
       if (input && !(input instanceof Uint8Array)) actor?.uploads.require(input);

@@ -6,6 +6,7 @@ import { sleep } from '../ports/world.js';
 import { useOf } from '../projects/amounts.js';
 import { ProjectJournal } from '../projects/journal.js';
 import { Meter, type Hold } from '../projects/meter.js';
+import { freshAccount, requireReach } from '../projects/reach.js';
 import { hasCode } from '../protocol/errors.js';
 import type { Created, JournalEvent, Reclaimable } from '../protocol/events.js';
 
@@ -161,6 +162,8 @@ export class Supervisor implements Parent {
     try {
       claimed = await this.meter.claim(hold);
       if (!claimed) return outcome;
+      const allow = request.options.network?.allow ?? [];
+      if (allow.length > 0) requireReach(await freshAccount(this.projects, request.project), allow);
       // Until `created` is in the journal, only the hold keeps a collection off the image.
       outcome = await this.context.images.holding(() =>
         this.admit(request, this.backendOf(kind) as Backend, hold),

@@ -3,6 +3,7 @@ import type { Blame } from '../../actors/protocol/errors.js';
 import { isLive } from '../../actors/protocol/info.js';
 import { blameOf, rewardOf } from '../../actors/sandbox/judgement.js';
 import { callEndOf } from './timeline-calls.js';
+import { failureOf, loopOf } from './timeline-hosted.js';
 import { endOf, type Tone } from './timeline-words.js';
 import type { StepRow, Timeline } from './timeline.js';
 
@@ -16,7 +17,8 @@ export interface Finding {
 export interface Verdict {
   /**
    * 'caller' is the task's definition or the program that drives it. 'workload' is what ran in the sandbox: one
-   * record cannot tell the model's commands from the task's. Null while a live rollout has no fault and no reward.
+   * record cannot tell the model's commands from the task's. Null while a live rollout has no fault and no reward,
+   * and for a host with no fault of its own.
    */
   readonly cause: Blame | null;
   readonly reward: number | null;
@@ -51,7 +53,8 @@ function about(steps: readonly StepRow[], what: string, tone: Tone): Finding[] {
   ];
 }
 
-function faults({ sandbox, steps, notedErrors }: Timeline, blame: Blame, tone: Tone): Finding[] {
+function faults(timeline: Timeline, blame: Blame, tone: Tone): Finding[] {
+  const { sandbox, steps, notedErrors } = timeline;
   const byCode = new Map<string, StepRow[]>();
   for (const step of steps) {
     if (!step.error || blameOf(step.error) !== blame) continue;
@@ -63,6 +66,10 @@ function faults({ sandbox, steps, notedErrors }: Timeline, blame: Blame, tone: T
   if (sandbox.error && blameOf(sandbox.error) === blame) {
     findings.push({ step: null, text: `The sandbox ended in the error "${sandbox.error.code}".`, tone });
   }
+  const loop = loopOf(timeline);
+  const thrown = loop && failureOf(loop);
+  if (loop && thrown?.blame === blame)
+    findings.push(...about([loop], `was a hosted loop, which ended in the error "${thrown.code}".`, tone));
   // A refused call is no step, so only the annotation of `rollbox run` knows of it.
   const noted = notedErrors.find((error) => blameOf(error) === blame);
   if (findings.length === 0 && noted) {
@@ -146,6 +153,12 @@ export function verdictOf(timeline: Timeline): Verdict {
     return verdict('platform', 'platform', "The platform failed. Do not score this as the model's.");
   if (caller.length > 0)
     return verdict('caller', 'warning', 'The task, or the program that drives it, met an error of its own.');
+  if (loopOf(timeline))
+    return verdict(
+      null,
+      'plain',
+      "This is a loop's host. The loop's sandboxes have records and verdicts of their own.",
+    );
   if (reward === null && isLive(sandbox.status)) {
     return verdict(null, 'plain', 'Not over yet. No fault of the platform so far.');
   }

@@ -49,6 +49,14 @@ export const NODE_ADDRESS_V6 = '2001:db8:1::1';
 run('ip', 'address', 'add', NODE_ADDRESS, 'dev', 'lo');
 run('ip', 'address', 'add', NODE_ADDRESS_V6, 'dev', 'lo');
 
+/** Gives the node more public addresses, which answer although no running interface lists them. */
+export function addQuietAddresses(): string[] {
+  run('ip', 'link', 'add', 'quiet', 'up', 'type', 'veth', 'peer', 'name', 'unplugged');
+  run('ip', 'address', 'add', '192.0.2.1', 'dev', 'quiet');
+  run('ip', 'route', 'add', 'local', '192.0.2.128/25', 'dev', 'lo');
+  return ['192.0.2.1', '192.0.2.200'];
+}
+
 /** The interfaces, routes and nftables rules of the node's namespace. */
 export function nodeNetworking(): string {
   const links = run('ip', '-oneline', 'link').match(/^\d+: [^:]+/gm);

@@ -6,7 +6,7 @@ import * as field from '../../actors/protocol/fields.js';
 import { LIMITS } from '../../actors/protocol/limits.js';
 import { REQUESTS } from '../../actors/protocol/operations.js';
 import { sandboxOptions } from '../../actors/protocol/options.js';
-import { type Quota, quota } from '../../actors/protocol/projects.js';
+import { type Quota, quota, reach } from '../../actors/protocol/projects.js';
 import { bytesOf } from './arguments.js';
 import type { Data, OpenOptions, WaitOptions } from './types.js';
 
@@ -36,6 +36,8 @@ export interface HostOptions extends WaitOptions, Pick<OpenOptions, HostSandboxO
   readonly input?: unknown;
   /** What the loop may reach besides Rollbox, as in `network.allow`: its model server. */
   readonly allow?: readonly string[] | null;
+  /** The most network that the loop may give its sandboxes. Default: none. */
+  readonly tasksAllow?: readonly string[] | null;
   /** Handed on to the loop's sub-project. Default: it draws on this project's. */
   readonly quota?: Quota | null;
   /** For the whole loop, its waiting included. Default: 24 hours. */
@@ -67,6 +69,7 @@ const hostOptions = hostSandbox.extend({
     .nullish(),
   input: z.unknown().optional(),
   allow: z.array(z.string()).nullish(),
+  tasksAllow: reach.nullish(),
   quota: quota.nullish(),
   timeoutMs: field.durationMs.max(LIMITS.durationMs - HOSTED.graceMs).nullish(),
 });
@@ -80,7 +83,10 @@ export interface HostPlan {
   readonly program: Program | null;
 }
 
-export interface Program extends Pick<HostOptions, 'entry' | 'input' | 'allow' | 'quota' | 'timeoutMs'> {
+export interface Program extends Pick<
+  HostOptions,
+  'entry' | 'input' | 'allow' | 'tasksAllow' | 'quota' | 'timeoutMs'
+> {
   readonly files: Readonly<Record<string, Uint8Array>>;
   readonly sandbox: z.infer<typeof hostSandbox>;
 }
@@ -102,7 +108,7 @@ function copyOfJson(input: unknown): unknown {
 
 export function planHost(given: Omit<HostOptions, 'signal'>): HostPlan {
   const { name, ifExists, labels, secrets, ...rest } = check(hostOptions, given, 'options of host');
-  const { files, entry, input, allow, quota, timeoutMs, ...sandbox } = rest;
+  const { files, entry, input, allow, tasksAllow, quota, timeoutMs, ...sandbox } = rest;
   const plan = { name, ifExists, labels, secrets };
   if (files == null) {
     const others = [ifExists, labels, secrets, ...Object.values(rest)];
@@ -127,6 +133,7 @@ export function planHost(given: Omit<HostOptions, 'signal'>): HostPlan {
     entry,
     input: copyOfJson(input),
     allow,
+    tasksAllow,
     quota,
     timeoutMs,
     sandbox,

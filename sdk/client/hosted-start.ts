@@ -70,6 +70,7 @@ async function start(
   const expiresInMs = timeoutMs + HOSTED.graceMs;
   const project = await client.projects.create(projectNameOf(box), {
     quota: program.quota,
+    allow: program.tasksAllow ?? [],
     expiresInMs,
     signal,
   });

@@ -13,6 +13,8 @@ import type { WaitOptions } from './types.js';
 export interface UpdateProjectOptions extends WaitOptions {
   /** A limit that is absent stays, and null lifts it. */
   readonly quota?: Quota | null;
+  /** Replaces the most network that its sandboxes may have. Null lifts that. */
+  readonly allow?: readonly string[] | null;
   /** It is deleted after this long. Null: never. */
   readonly expiresInMs?: number | null;
 }
@@ -20,6 +22,8 @@ export interface UpdateProjectOptions extends WaitOptions {
 export interface CreateProjectOptions extends WaitOptions {
   /** Taken out of the parent's. Where it has no limit of its own, it shares the parent's. */
   readonly quota?: Quota | null;
+  /** The most network that its sandboxes may have, as in `network.allow`. Default: what its parent may give. */
+  readonly allow?: readonly string[] | null;
   /** It is deleted after this long. */
   readonly expiresInMs?: number | null;
   /** An id. Default: the client's project. */
@@ -74,6 +78,7 @@ export class Projects {
     const lift = [
       ...RESOURCES.filter((resource) => given.quota?.[resource] === null),
       ...(given.expiresInMs === null ? ['expiresInMs'] : []),
+      ...(given.allow === null ? ['allow'] : []),
     ];
     return (await this.#ask('update', { ...given, lift }, signal)).project;
   }

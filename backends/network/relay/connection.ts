@@ -46,7 +46,9 @@ export class Connection {
       try {
         await Promise.race([once(outside, 'connect'), once(outside, 'close')]);
       } catch (error) {
-        if (isErrno(error, ...SHORTAGES)) throw error;
+        // No port is left to dial from. With IPv6, the same code also means that the node has no such address.
+        const lacksPort = hop.address.kind() === 'ipv4' && isErrno(error, 'EADDRNOTAVAIL');
+        if (lacksPort || isErrno(error, ...SHORTAGES)) throw error;
       } finally {
         clearTimeout(timer);
       }

@@ -26,6 +26,9 @@ import { Tally, showEndpoint } from './tally.js';
 export const CONNECTIONS_MAX = 512;
 /** A sandbox with more than this has itself to blame if the relay runs out. */
 const FAIR_SHARE = 64;
+/** So has one that has made more than this lately: each takes one of the node's ports for a minute after its end. */
+const FAIR_DIALS = 2048;
+const DIALS_MS = 120_000;
 const QUERIES_MAX = 512;
 
 /** What a sandbox has dialled. */
@@ -48,6 +51,7 @@ export class Gate {
   #rules: NetworkRules | null = null;
   #trafficSeen = '';
   #queries = 0;
+  #dials = { sinceMs: 0, count: 0, before: 0 };
   fault: string | null = null;
 
   constructor(
@@ -91,7 +95,16 @@ export class Gate {
   }
 
   #fail(why: string): void {
-    if (this.#connections.size <= FAIR_SHARE) this.fault ??= why;
+    const { count, before } = this.#dials;
+    if (this.#connections.size <= FAIR_SHARE && count + before <= FAIR_DIALS) this.fault ??= why;
+  }
+
+  #countDial(): void {
+    const { sinceMs, count } = this.#dials;
+    const nowMs = performance.now();
+    if (nowMs - sinceMs > DIALS_MS / 2)
+      this.#dials = { sinceMs: nowMs, count: 0, before: nowMs - sinceMs > DIALS_MS ? 0 : count };
+    this.#dials.count++;
   }
 
   #allows({ name, address, port }: Call, hop: Hop | null): boolean {
@@ -120,6 +133,7 @@ export class Gate {
     }
     this.#connections.set(connection, call);
     this.room.left--;
+    this.#countDial();
     this.#carry(connection, call, target).catch((error: unknown) => {
       this.#fail(messageOf(error));
       connection.cut();

@@ -1,6 +1,6 @@
 // All the gates of one node.
 import { readFileSync } from 'node:fs';
-import { availableParallelism, networkInterfaces } from 'node:os';
+import { availableParallelism } from 'node:os';
 import pLimit from 'p-limit';
 import { messageOf } from '../../../actors/protocol/errors.js';
 import type { BackendKind } from '../../../actors/protocol/options.js';
@@ -9,6 +9,7 @@ import type { Report, Requests } from '../wire.js';
 import { Gate, type Room } from './gate.js';
 import { addressesOf } from './lookups.js';
 import { addTap, addVeth, openPremises } from './namespace.js';
+import { ownAddresses } from './own-addresses.js';
 
 /** Descriptors: a gate holds five, and a connection two. */
 const GATE_CONNECTIONS = 3;
@@ -77,9 +78,10 @@ export class Gates {
     });
   }
 
-  /** Follows the node's addresses, and tells of each report that has changed. */
-  async sweep(tell: (id: string, report: Report) => void): Promise<void> {
+  /** Follows the node's addresses, and tells of each report that has changed, if anybody listens. */
+  async sweep(tell: ((id: string, report: Report) => void) | null): Promise<void> {
     await this.#lookAround();
+    if (!tell) return;
     for (const [id, entry] of [...this.#gates]) {
       const report = await this.report(id);
       const news = `${entry.gate.tally.total} ${report.fault}`;
@@ -93,7 +95,7 @@ export class Gates {
       for (const address of await addressesOf(host).catch(() => []))
         this.#natsAddresses.add(address.toString());
     }
-    const own = Object.values(networkInterfaces()).flatMap((all = []) => all.map(({ address }) => address));
+    const own = await ownAddresses();
     // Link-local ones are closed as a whole, and come and go with every container of another engine.
     const guarded = [...new Set([...own, ...this.#natsAddresses])].filter((one) => !one.startsWith('fe80:'));
     const around = { ...this.#given.settings, guarded: guarded.sort() };

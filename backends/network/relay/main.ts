@@ -52,8 +52,8 @@ process.stdout.on('error', () => {});
 for (;;) {
   await delay(SWEEP_MS);
   if (!daemon && gates.isEmpty) process.exit(0);
-  if (!daemon || !isGreeted) continue;
+  if (!isGreeted) continue;
   await gates
-    .sweep((id, report) => send(daemon, { id, report }))
+    .sweep(daemon ? (id, report) => send(daemon, { id, report }) : null)
     .catch((error: unknown) => console.error(error));
 }

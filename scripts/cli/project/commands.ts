@@ -11,7 +11,9 @@ interface Flags {
   readonly json?: boolean;
 }
 type Limit = number | typeof NONE | undefined;
-type LimitFlags = Flags & Readonly<Record<Exclude<Resource, 'memoryMb'> | 'memory' | 'expiresIn', Limit>>;
+type LimitFlags = Flags & { readonly allow?: string } & Readonly<
+    Record<Exclude<Resource, 'memoryMb'> | 'memory' | 'expiresIn', Limit>
+  >;
 
 const TITLES: Record<Resource, string> = {
   sandboxes: 'SANDBOXES',
@@ -27,7 +29,8 @@ function optionsOf(flags: LimitFlags): UpdateProjectOptions {
     resource,
     value(flags[resource === 'memoryMb' ? 'memory' : resource]),
   ]);
-  return { quota: Object.fromEntries(quota), expiresInMs: value(flags.expiresIn) };
+  const allow = flags.allow === 'any' ? null : flags.allow?.split(/[,\s]/).filter(Boolean);
+  return { quota: Object.fromEntries(quota), allow, expiresInMs: value(flags.expiresIn) };
 }
 
 function amount(resource: Resource, value: number | null): string {
@@ -58,6 +61,7 @@ function describe(project: ProjectInfo, { json }: Flags): void {
     `Project ${id}${name === id ? '' : `, named "${safe(name)}"`}${parent ? `, below ${parent}` : ', the root'}.` +
       (fate === '-' ? '' : ` It is deleted ${fate}.`),
   );
+  if (project.allow) print(`Its sandboxes may be allowed: ${project.allow.join(', ') || 'no network'}.`);
   const rows = RESOURCES.map((resource) => [
     TITLES[resource].toLowerCase(),
     amount(resource, quota[resource]),

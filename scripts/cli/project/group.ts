@@ -17,6 +17,10 @@ function addLimitFlags(command: Command): Command {
   const memoryOrZero = (text: string): number => (text === '0' ? 0 : memory(text));
   return command
     .option('--expires-in <duration>', 'delete it after this long, as in 12h; or "none"', orNone(duration))
+    .option(
+      '--allow <hosts>',
+      'the most network for its sandboxes, as in pypi,example.com:443; "" for no network; or "any"',
+    )
     .option('--json', JSON_HELP)
     .optionsGroup('Its quota, taken out of its parent\'s (with "none" it shares the parent\'s):')
     .option('--sandboxes <count>', 'sandboxes at once, paused ones too', orNone(whole(0)))

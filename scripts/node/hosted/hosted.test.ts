@@ -81,9 +81,10 @@ await t.test('a loop has its own project and quota, and reaches nothing else', a
   except rollbox.RollboxError as error: return error.code
   except OSError: return 'closed'
 print(os.environ['ROLLBOX_TOKEN'])
-client.sandbox('first')
+box = client.sandbox('first')
 return [os.environ['ROLLBOX_TOKEN'][::-1], *map(tried, [
   lambda: client.sandbox('second'),
+  lambda: box.set_network(allow=['model']),
   lambda: client.history('confined'),
   lambda: rollbox.sync.connect(project='team').history('confined'),
   lambda: socket.create_connection(('model.rollbox.internal', input), 60),
@@ -92,7 +93,7 @@ return [os.environ['ROLLBOX_TOKEN'][::-1], *map(tried, [
   const twins = await Promise.all([client.host(options), (await node.connect({ token })).host(options)]);
   const [{ value, log }, again] = await Promise.all(twins.map((twin) => twin.wait<string[]>()));
   t.same(again.value, value, 'two trainers at once get one loop');
-  t.same(value.slice(1), ['quota', 'not-found', 'denied', 'closed']);
+  t.same(value.slice(1), ['quota', 'denied', 'not-found', 'denied', 'closed']);
   const leaked = [...value[0]].reverse().join('');
   t.match(leaked, /^rbx1\./);
   t.notMatch(log, leaked);

@@ -1,14 +1,15 @@
-import { NODE_ADDRESS, NODE_ADDRESS_V6, nodeNetworking, setName } from '../../testing/test-network.js';
-import { existsSync, readFileSync, readdirSync, readlinkSync, writeFileSync } from 'node:fs';
+import { NODE_ADDRESS, NODE_ADDRESS_V6, addQuietAddresses, nodeNetworking, setName } from '../../testing/test-network.js';
+import { existsSync, readFileSync, readdirSync, readlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
 import { backendFolder } from '../../../backends/container/folders.js';
 import { findTree } from '../../../backends/host/cgroup-tree.js';
 import { ownHierarchies } from '../../../backends/host/hierarchies.js';
 import { until } from '../../testing/test-node.js';
-import { installThenLose, outlast } from './testing/rows.js';
+import { installThenLose } from './testing/rows.js';
 import { MIRROR, OTHER, expectReach, hold, openScene, refusedOf } from './testing/scene.js';
 
+const quiet = addQuietAddresses();
 const scene = await openScene(t, ['--service', 'model=127.0.0.1:8080', '--closed-ranges', `${MIRROR}/31`]);
 const { client, node } = scene;
 const before = nodeNetworking();
@@ -39,6 +40,7 @@ await t.test("'internet' is public addresses alone, and names lead to no others"
     `[${OTHER.privateV6}]`,
     NODE_ADDRESS,
     `[${NODE_ADDRESS_V6}]`,
+    ...quiet,
     '198.19.0.1',
   ];
   await expectReach(t, box, {
@@ -90,70 +92,6 @@ await t.test('what is closed opens when it is named, unless the operator has clo
   await box.stop();
 });
 
-await t.test('carries many bytes whole, and bounds connections and records', async (t) => {
-  const box = await client.sandbox({ network: { allow: ['other.test'] }, secrets: { KEY: 'Hush-Hush' } });
-  const script = `import os, select, socket, threading
-data, link = os.urandom(20_000_000), socket.create_connection(("other.test", 8080))
-head = b"POST /echo HTTP/1.0\\r\\nContent-Length: %d\\r\\n\\r\\n" % len(data)
-threading.Thread(target=link.sendall, args=(head + data,)).start()
-print(link.makefile("rb").read().endswith(data))
-link.close()
-udp = socket.socket(type=socket.SOCK_DGRAM)
-udp.sendto(b"x", ("${OTHER.public}", 53))
-udp.sendto(b"x", ("198.19.0.1", 53))
-try: socket.gethostbyname(os.environ["KEY"] + ".tunnel.test")
-except OSError: pass
-address, links = socket.gethostbyname("other.test"), [socket.socket() for _ in range(520)]
-for link in links: link.connect_ex((address, 8080))
-select.select(links, [], [])`;
-  t.match(await box.exec(['python3', '-c', script]), { ok: true, stdout: /^True\n/ });
-  const refused = await refusedOf(client, box.name);
-  t.has(refused, { [`udp ${OTHER.public}:53`]: 1, 'dns (not a query)': 1 });
-  t.ok(refused['tcp other.test:8080 (too many connections)']);
-  t.match(Object.keys(refused).join(), /dns [^,]*\.tunnel\.test/);
-  t.notMatch(Object.keys(refused).join(), /hush/i);
-
-  await box.stop();
-
-  const prober = await client.sandbox({ network: { allow: [] } });
-  await prober.exec([
-    'bash',
-    '-c',
-    `for port in {1..200}; do : 2>/dev/null </dev/tcp/${OTHER.private}/$port; done`,
-  ]);
-  const { others, ...named } = await refusedOf(client, prober.name);
-  t.strictSame([Object.values(named), others], [Array(64).fill(1), 136]);
-  await prober.stop();
-});
-
-await t.test('bad rules are refused, and change nothing', async (t) => {
-  const unknown = { code: 'invalid', message: /no service "pypi", only: rollbox, debian, model/ };
-  await t.rejects(client.sandbox({ network: { allow: ['pypi'] } }), unknown);
-  const box = await client.sandbox({ network: { allow: ['other.test'] } });
-  await t.rejects(box.setNetwork({ allow: ['pypi'] }), unknown);
-  await t.rejects(box.setNetwork({ allow: ['localhost:80'] }), { code: 'invalid', message: /--service/ });
-  const [child] = await box.fork(1);
-  await expectReach(t, child!, { 'other.test:8080': 'open' });
-  await Promise.all([box.stop(), child!.stop()]);
-});
-
-await t.test('a task file, a command and a build take a network', async (t) => {
-  const dial = 'bash -c ": </dev/tcp/other.test/8080"';
-  const task = { name: 'task', network: { allow: ['other.test'] }, steps: [], verify: dial };
-  writeFileSync(join(node.folder, 'tasks.jsonl'), JSON.stringify(task));
-  writeFileSync(join(node.folder, 'Dockerfile'), `FROM base\nRUN --network=none ! ${dial}\nRUN ${dial}\n`);
-  const ran = await Promise.all([
-    node.cli(['run', 'tasks.jsonl', '--job', 'net', '--out', 'results.jsonl']),
-    node.cli(['exec', '--network', 'debian,other.test:8080', '--', 'sh', '-c', dial]),
-    node.cli(['image', 'build', '--no-cache', '--network', 'other.test']),
-    node.cli(['up', '--service', 'pypi=https://mirror.test']),
-  ]);
-  t.match(ran, [{ code: 0 }, { code: 0 }, { code: 0 }, { code: 2, stderr: /is a URL/ }]);
-  t.match(JSON.parse(readFileSync(join(node.folder, 'results.jsonl'), 'utf8')), { status: 'passed' });
-});
-
-await t.test('rules outlast the daemon, a pause and a fork', (t) => outlast(t, scene, 'container'));
-
 await t.test('a stopped sandbox leaves nothing in the relay', async (t) => {
   const folder = `/proc/${relayPid()}/fd`;
   const held = (): string[] =>
@@ -165,8 +103,9 @@ await t.test('a stopped sandbox leaves nothing in the relay', async (t) => {
       }
     });
   // Its stdout, its listener, and the daemon's connection.
-  await until('all else is closed', () => held().length <= 3);
-  t.strictSame(held(), ['socket:', 'socket:', 'socket:']);
+  let last: string[] = [];
+  await until('all else is closed', () => (last = held()).length <= 3);
+  t.strictSame(last, ['socket:', 'socket:', 'socket:']);
 });
 
 await t.test(

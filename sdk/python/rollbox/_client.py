@@ -133,6 +133,7 @@ class Client(CallMethods):
         entry: str | None = None,
         input: object = None,
         allow: Sequence[str] | None = None,
+        tasks_allow: Sequence[str] | None = None,
         quota: Limits | None = None,
         timeout_ms: float | None = None,
         if_exists: IfExists | None = None,
@@ -149,7 +150,15 @@ class Client(CallMethods):
         """Runs an agent loop in a sandbox, where it needs no trainer, or joins the one of that name."""
         opening = fields("host", name=name, if_exists=if_exists, labels=labels, secrets=secrets)
         limits = None if quota is None else limits_of(quota)
-        loop = fields("host", entry=entry, input=input, allow=allow, quota=limits, timeout_ms=timeout_ms)
+        loop = fields(
+            "host",
+            entry=entry,
+            input=input,
+            allow=allow,
+            tasks_allow=tasks_allow,
+            quota=limits,
+            timeout_ms=timeout_ms,
+        )
         sandbox = fields(
             "host",
             backend=backend,

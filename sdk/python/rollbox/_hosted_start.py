@@ -69,8 +69,8 @@ def program_of(files: Mapping[str, Data] | None, opening: Wire, loop: Wire, sand
             _refuse(f'{path!r} must be a relative path without "." or ".."')
     if not re.fullmatch(r"\w+(\.\w+)*:\w+", str(loop.get("entry", "agent:main")), re.ASCII):
         _refuse('entry must be like "agent:main"')
-    if not isinstance(loop.get("allow", []), list):
-        _refuse("allow must be a list")
+    if not all(isinstance(loop.get(key, []), list) for key in ("allow", "tasksAllow")):
+        _refuse("allow and tasks_allow must be lists")
     timeout_ms = loop.get("timeoutMs", _TIMEOUT_MS)
     if not isinstance(timeout_ms, int | float) or not 1 <= timeout_ms <= _TIMEOUT_MS_MAX:
         _refuse(f"timeout_ms must be from 1 to {_TIMEOUT_MS_MAX}")
@@ -131,7 +131,9 @@ async def _start(client: "Client", opening: Wire, program: Wire) -> HostedRollou
     timeout_ms = program.get("timeoutMs", _TIMEOUT_MS)
     expires_in_ms = timeout_ms + _GRACE_MS
     creation = {"name": project_name_of(box.id), "quota": program.get("quota"), "expiresInMs": expires_in_ms}
-    project = await client.projects._one("project-create", creation)
+    project = await client.projects._one(
+        "project-create", {**creation, "allow": program.get("tasksAllow", [])}
+    )
     issued = await client.credentials.issue(project=project.id, expires_in_ms=expires_in_ms)
     # The project is named after the sandbox's id, so its credential can only come with a second opening.
     secrets = {**opening.get("secrets", {}), "ROLLBOX_TOKEN": issued.token}

@@ -4,7 +4,7 @@ import builtins
 import dataclasses
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ._link import Link, now_ms
 from ._poll import Poll
@@ -45,10 +45,16 @@ class Projects:
         quota: Limits | None = None,
         expires_in_ms: float | None = None,
         parent: str | None = None,
+        allow: Sequence[str] | None = None,
     ) -> ProjectInfo:
         """Makes a sub-project, or gives the one of that name. Its quota is taken out of the parent's."""
         request = fields(
-            "projects.create", name=name, quota=limits_of(quota), expires_in_ms=expires_in_ms, parent=parent
+            "projects.create",
+            name=name,
+            quota=limits_of(quota),
+            expires_in_ms=expires_in_ms,
+            parent=parent,
+            allow=allow,
         )
         return await self._one("project-create", request)
 
@@ -71,13 +77,16 @@ class Projects:
         quota: Limits | None = None,
         expires_in_ms: float | None = None,
         never_expire: bool = False,
+        allow: Sequence[str] | None = None,
+        lift_allow: bool = False,
     ) -> ProjectInfo:
         """A limit that is absent stays, and None lifts it. Lowering a quota stops no sandbox."""
         limits = limits_of(quota)
-        lift = [key for key, value in limits.items() if value is None] + (
-            ["expiresInMs"] if never_expire else []
+        lift = [key for key, value in limits.items() if value is None]
+        lift += [key for key, lifted in [("expiresInMs", never_expire), ("allow", lift_allow)] if lifted]
+        request = fields(
+            "projects.update", id=id, quota=limits, expires_in_ms=expires_in_ms, allow=allow, lift=lift
         )
-        request = fields("projects.update", id=id, quota=limits, expires_in_ms=expires_in_ms, lift=lift)
         return await self._one("project-update", request)
 
     async def delete(self, id: str) -> bool:

@@ -41,3 +41,5 @@ class ProjectInfo:
     used: ProjectUse
     #: What it could still use or hand on, by its own quota and those above.
     available: Quota
+    #: The most network that its sandboxes may have. None: whatever the projects above it may give.
+    allow: list[str] | None = None
