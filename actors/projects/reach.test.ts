@@ -13,9 +13,17 @@ function teamWith(allow: string[]): Tree {
 
 t.test('an entry is held only if it opens no more', async (t) => {
   for (const [held, within, beyond] of [
-    ['internet', ['Internet', 'a.test:80', '*.test'], ['pypi', 'rollbox', '10.0.0.1', '192.0.2.1', '0.0.0.0/0']],
+    [
+      'internet',
+      ['Internet', 'a.test:80', '*.test'],
+      ['pypi', 'rollbox', '10.0.0.1', '192.0.2.1', '0.0.0.0/0'],
+    ],
     ['pypi', ['pypi'], ['npm', 'pypi:443', 'internet']],
-    ['*.a.test:80-90', ['b.a.test:80', '*.b.a.test:85-90'], ['a.test:80', 'ba.test:80', 'b.a.test', '*.test:80']],
+    [
+      '*.a.test:80-90',
+      ['b.a.test:80', '*.b.a.test:85-90'],
+      ['a.test:80', 'ba.test:80', 'b.a.test', '*.test:80'],
+    ],
     ['a.test', ['A.test.:443'], ['*.a.test', 'b.a.test']],
     ['10.0.0.0/8', ['10.1.2.3/8:80'], ['10.0.0.5', '10.0.0.0/7', '11.0.0.0/8']],
     ['[2001:db8::7]:80', ['[2001:db8:0::7]:80'], ['2001:db8::7', '[2001:db8::8]:80']],

@@ -20,7 +20,8 @@ export const RESERVED = ['198.19.0.0/16', 'fd72:6f6c:6c62::/64'];
 /** Host names get addresses from here. */
 export const NAME_POOL = '198.19.128.0/17';
 
-export const RESOLV_CONF = `nameserver ${GATE.ipv4}\n`;
+/** By default a resolver gives up after 10 s, and a busy node would then make a command fail. */
+export const RESOLV_CONF = `nameserver ${GATE.ipv4}\noptions timeout:10 attempts:5\n`;
 
 /** QEMU's end of the link is the netdev of this id. */
 export const CARD_ARGS = ['-device', `virtio-net-pci,netdev=${GATE.device},mac=${INSIDE.mac},romfile=`];

@@ -2,7 +2,7 @@ import t from 'tap';
 import { HOSTED } from '../../../sdk/client/hosted-options.js';
 import type { HostOptions } from '../../../sdk/index.js';
 import { packHostedClient } from '../../setup/python.js';
-import { untilHistory } from '../../testing/gates.js';
+import { gate, openGate, untilHeld, untilHistory } from '../../testing/gates.js';
 import { CHECKOUT, TestNode, until } from '../../testing/test-node.js';
 import { loop } from './testing/loop.js';
 
@@ -43,6 +43,20 @@ await t.test('each failure has its own blame', async (t) => {
   await t.rejects(second.wait(), { blame: 'platform' }, 'the host is lost');
   await t.rejects((await client.host({ name: 'unlucky' })).wait(), { blame: 'platform' });
   t.match(await second.histories(), [{ sandbox: { status: 'stopped', attempt: 1 } }]);
+});
+
+await t.test('a loop and its running step outlast the daemon', async (t) => {
+  const input = `echo ran >>/tmp/runs; ${gate('restart')}; cat /tmp/runs`;
+  const rollout = await client.host(
+    loop('lasting', "return client.sandbox('task').exec(input).stdout", { input }),
+  );
+  const task = await node.connect({ project: rollout.project });
+  await untilHistory(task, 'task', ({ steps }) => steps.length > 0);
+  await untilHeld(task, 'task', 'restart');
+  await node.killDaemon();
+  await node.up();
+  await openGate(task, 'task', 'restart');
+  t.equal((await rollout.wait()).value, 'ran\n');
 });
 
 await t.test('a read-only credential collects a result, and stop() ends a loop', async (t) => {

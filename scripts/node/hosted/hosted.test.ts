@@ -50,8 +50,6 @@ await t.test('a rollout finishes although its trainer is killed and its model se
   t.has(await first.ended, { code: null, stdout: '' });
   const rollout = await client.host({ name: 'run/add' });
   for await (const { text } of rollout.output()) if (text.includes('Waiting for')) break;
-  await node.killDaemon();
-  await node.up();
   t.match(await rollout.histories(), [{ sandbox: { status: 'running' }, steps: { length: 3 } }]);
   t.equal((await client.credentials.list({ project: rollout.project })).length, 1);
 

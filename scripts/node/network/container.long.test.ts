@@ -87,22 +87,30 @@ await t.test('an address that the node gains is closed, also while the daemon is
   await box.stop();
 });
 
-await t.test("a node that has no port left to dial from fails a modest sandbox as the platform's fault", async (t) => {
-  const open = () => client.sandbox({ network: { allow: [OTHER.public] } });
-  const [greedy, modest] = [await open(), await open()];
-  // These are the settings of the test's own namespace.
-  const file = '/proc/sys/net/ipv4/ip_local_port_range';
-  const before = readFileSync(file);
-  writeFileSync(file, '20000 20099');
-  t.teardown(() => writeFileSync(file, before));
-  const hog = await greedy.spawn(['python3', '-u', '-c', `import select, socket, time
+await t.test(
+  "a node that has no port left to dial from fails a modest sandbox as the platform's fault",
+  async (t) => {
+    const open = () => client.sandbox({ network: { allow: [OTHER.public] } });
+    const [greedy, modest] = [await open(), await open()];
+    // These are the settings of the test's own namespace.
+    const file = '/proc/sys/net/ipv4/ip_local_port_range';
+    const before = readFileSync(file);
+    writeFileSync(file, '20000 20099');
+    t.teardown(() => writeFileSync(file, before));
+    const hog = await greedy.spawn([
+      'python3',
+      '-u',
+      '-c',
+      `import select, socket, time
 links = [socket.socket() for _ in range(120)]
 for link in links:
     if link.connect_ex(("${OTHER.public}", 8081)) == 0:
         try: link.send(b"GET /hold HTTP/1.0\\r\\n\\r\\n"), link.recv(1)
         except OSError: print("cut")
-time.sleep(1000)`]);
-  for await (const { text } of hog.output()) if (text.includes('cut')) break;
-  await t.rejects(modest.exec(`cat </dev/tcp/${OTHER.public}/8081`), { blame: 'platform' });
-  t.has(await greedy.exec('true'), { ok: true }, 'the one that took them gains nothing');
-});
+time.sleep(1000)`,
+    ]);
+    for await (const { text } of hog.output()) if (text.includes('cut')) break;
+    await t.rejects(modest.exec(`cat </dev/tcp/${OTHER.public}/8081`), { blame: 'platform' });
+    t.has(await greedy.exec('true'), { ok: true }, 'the one that took them gains nothing');
+  },
+);

@@ -1,4 +1,10 @@
-import { NODE_ADDRESS, NODE_ADDRESS_V6, addQuietAddresses, nodeNetworking, setName } from '../../testing/test-network.js';
+import {
+  NODE_ADDRESS,
+  NODE_ADDRESS_V6,
+  addQuietAddresses,
+  nodeNetworking,
+  setName,
+} from '../../testing/test-network.js';
 import { existsSync, readFileSync, readdirSync, readlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
@@ -6,6 +12,7 @@ import { backendFolder } from '../../../backends/container/folders.js';
 import { findTree } from '../../../backends/host/cgroup-tree.js';
 import { ownHierarchies } from '../../../backends/host/hierarchies.js';
 import { until } from '../../testing/test-node.js';
+import { probeHost } from '../shortcuts/testing/probing.js';
 import { installThenLose } from './testing/rows.js';
 import { MIRROR, OTHER, expectReach, hold, openScene, refusedOf } from './testing/scene.js';
 
@@ -91,6 +98,10 @@ await t.test('what is closed opens when it is named, unless the operator has clo
   t.match((await box.exec(['bash', '-c', 'head -c 4 < /dev/tcp/rollbox.internal/4222'])).stdout, 'INFO');
   await box.stop();
 });
+
+await t.test('probing finds only the allowed port, is on record, and harms no neighbour', (t) =>
+  probeHost(t, scene),
+);
 
 await t.test('a stopped sandbox leaves nothing in the relay', async (t) => {
   const folder = `/proc/${relayPid()}/fd`;
