@@ -73,7 +73,8 @@ async function accept(
   request: Request<'step'>,
 ): Promise<boolean> {
   const allow = request.action.kind === 'set-network' ? request.action.allow : [];
-  const account = allow.length > 0 ? await freshAccount(supervisor.projects, projectOf(target.copy.key)) : null;
+  const account =
+    allow.length > 0 ? await freshAccount(supervisor.projects, projectOf(target.copy.key)) : null;
   const { copy, actor } = target;
   let known = false;
   try {

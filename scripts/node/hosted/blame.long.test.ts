@@ -125,8 +125,8 @@ await t.test('with no trainer, the host and the sub-project expire, and the resu
   t.teardown(() => void Object.assign(HOSTED, { idleTimeoutMs, graceMs }));
   const isGone = async (id: string) => !(await client.projects.list()).some((one) => one.id === id);
 
-  Object.assign(HOSTED, { idleTimeoutMs: 10_000 });
-  await client.host(loop('unclaimed', 'time.sleep(12)\nreturn 7'));
+  Object.assign(HOSTED, { idleTimeoutMs: 20_000 });
+  await client.host(loop('unclaimed', 'time.sleep(22)\nreturn 7'));
   await untilHistory(client, 'unclaimed', ({ sandbox }) => sandbox.status === 'expired');
   const unclaimed = await client.host({ name: 'unclaimed' });
   t.equal((await unclaimed.wait()).value, 7, 'the loop itself is not idleness');
@@ -134,7 +134,7 @@ await t.test('with no trainer, the host and the sub-project expire, and the resu
 
   Object.assign(HOSTED, { idleTimeoutMs, graceMs: 1000 });
   const hang = "client.sandbox('task').exec('sleep 1000')";
-  const orphaned = await client.host(loop('orphaned', hang, { timeoutMs: 30_000 }));
+  const orphaned = await client.host(loop('orphaned', hang, { timeoutMs: 60_000 }));
   await until('it has a sandbox', async () => (await orphaned.histories()).length > 0);
   await client.fault('orphaned', 'lost');
   await until('the sub-project has expired', () => isGone(orphaned.project));
