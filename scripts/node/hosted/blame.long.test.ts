@@ -94,7 +94,7 @@ return [client.projects.get().allow, *map(tried, [
   lambda: box.set_network(allow=['internet']),
   lambda: box.fork(1),
   lambda: client.sandbox(network={'allow': ['internet']}),
-  lambda: client.projects.update(client.project, lift_allow=True),
+  lambda: client.projects.update(client.projects.get().id, lift_allow=True),
   lambda: client.projects.update(below.id, allow=['internet']),
   lambda: rollbox.sync.connect(project=below.id).sandbox(network={'allow': ['internet']}),
 ])]`;
