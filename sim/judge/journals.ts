@@ -73,14 +73,15 @@ export class JournalJudge implements StoreObserver {
 
   purging(key: JournalKey, sequence: number): void {
     const { facts, verdict, transcript, settings, nowMs, skewMsMax } = this.court;
-    for (const [attempt, [first]] of this.spans) {
-      if (attempt.key !== key || first >= sequence) continue;
+    const going = [...this.spans].filter(([attempt, [first]]) => attempt.key === key && first < sequence);
+    for (const [attempt] of going) {
       this.spans.delete(attempt);
       attempt.purged = true;
       transcript.note('store', `purges ${attempt.title}`);
       if (facts.latest.get(key) === attempt) facts.latest.delete(key);
       this.tokens.delete(key);
-      const keptMs = nowMs - attempt.writtenAtMs;
+      // An attempt is older than the next, even if a clock that ran ahead has stamped it later.
+      const keptMs = nowMs - Math.min(attempt.writtenAtMs, going.at(-1)![0].writtenAtMs);
       if (!attempt.ended) verdict.violate('sound-journal', `${attempt.title} is purged while live.`);
       else if (keptMs < settings.retentionMs - skewMsMax) {
         if (facts.permitted(attempt.created.name, 'deleted')) continue;
