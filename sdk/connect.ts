@@ -1,6 +1,7 @@
 // Finds a node, proves that it answers, and builds a client on the connection.
 import { readFile } from 'node:fs/promises';
 import { hostname } from 'node:os';
+import { setTimeout as delay } from 'node:timers/promises';
 import {
   AuthorizationError,
   credsAuthenticator,
@@ -113,16 +114,28 @@ async function tlsOf({ tls }: ConnectOptions, url: string): Promise<NodeConnecti
   return { tls: texts };
 }
 
+const REFUSAL_PAUSES_MS = [10, 20, 40, 80, 160];
+
+/** Whenever its credentials change, NATS refuses all who are still logging in. So one refusal proves nothing. */
+async function logIn(options: NodeConnectionOptions, login: Login | null): Promise<NatsTransport> {
+  for (const pauseMs of REFUSAL_PAUSES_MS) {
+    try {
+      return await NatsTransport.open(options, login);
+    } catch (error) {
+      if (!(error instanceof AuthorizationError)) throw error;
+    }
+    await delay(pauseMs);
+  }
+  return NatsTransport.open(options, login);
+}
+
 async function dial(
   url: string,
   options: NodeConnectionOptions,
   login: Login | null,
 ): Promise<NatsTransport> {
   try {
-    return await NatsTransport.open(
-      { servers: url.split(',').map((server) => server.trim()), ...options },
-      login,
-    );
+    return await logIn({ servers: url.split(',').map((server) => server.trim()), ...options }, login);
   } catch (error) {
     if (error instanceof AuthorizationError || error instanceof UserAuthenticationExpiredError) {
       throw failure(

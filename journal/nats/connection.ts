@@ -23,6 +23,7 @@ export interface ConnectionOptions {
 }
 
 const CONNECT_WAIT_MS = 10_000;
+const REFUSALS_MAX = 4;
 const NETWORK_FAULT = /refused|timeout|timed out|closed|disconnected|ECONNRESET|EPIPE|UNREACH|EAI_AGAIN/i;
 
 function serversOf(url: string): string[] {
@@ -84,13 +85,15 @@ export async function openConnection(options: ConnectionOptions): Promise<NatsCo
   const { url, logger, connectWaitMs = CONNECT_WAIT_MS } = options;
   const settings = clientOptions(options);
   const deadlineMs = performance.now() + connectWaitMs;
-  for (let tries = 0; ; tries++) {
+  for (let tries = 0, refusals = 0; ; tries++) {
     try {
       return await connect(settings);
     } catch (error) {
       const problem = messageOf(error) || 'connection refused';
       const passing = NETWORK_FAULT.test(problem);
       if (error instanceof AuthorizationError && !passing) {
+        // A server that reloads its credentials refuses all who are still logging in.
+        if (++refusals < REFUSALS_MAX) continue;
         throw failure(
           'denied',
           `NATS at ${url} refused the credentials (${problem}). Check the token, password or credentials file.`,

@@ -20,6 +20,7 @@ from .errors import RollboxError, failure
 
 _CHECK_EVERY_S = 1
 _CLOSE_WITHIN_S = 2
+_REFUSAL_PAUSES_S = (0.01, 0.02, 0.04, 0.08, 0.16)
 
 
 def _servers(url: str) -> list[str]:
@@ -137,6 +138,17 @@ class Connection:
         return nats
 
     async def _dial(self, settings: Settings) -> Nats:
+        """Whenever its credentials change, NATS refuses all who are still logging in. So one refusal proves nothing."""
+        for pause_s in _REFUSAL_PAUSES_S:
+            try:
+                return await self._dial_each(settings)
+            except RollboxError as error:
+                if error.code != "denied":
+                    raise
+            await asyncio.sleep(pause_s)
+        return await self._dial_each(settings)
+
+    async def _dial_each(self, settings: Settings) -> Nats:
         servers = _servers(settings.url)
         problems = []
         for server in [*jitter.sample(servers, len(servers)), *self._discovered]:
