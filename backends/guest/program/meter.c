@@ -168,7 +168,7 @@ static void note_paging(Clock *clock, const Sample *sample, Micros span, Micros 
 static void note_stall(Meter *meter, const Sample *sample) {
   Clock *clock = &meter->clock;
   Micros elapsed = MAX(sample->time - clock->since, 1);
-  clock->stall = MIN(sample->stall.told - clock->stall_before + sample->stall.expected, elapsed);
+  clock->stall = MIN(MAX(sample->stall.told - clock->stall_before + sample->stall.expected, 0), elapsed);
   // A machine waits for a core only while it has something to run.
   clock->stall_cpu = meter->cpu * MIN(1, (double)clock->stall / MAX(clock->runnable, 1));
 }

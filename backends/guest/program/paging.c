@@ -48,8 +48,12 @@ static bool node_is_short(void) { return holds_later_time(descriptors.shortage);
 bool machine_is_stalled(void) { return holds_later_time(descriptors.stall); }
 
 Stall machine_stall(void) {
-  char text[64], *rest;
-  read_file(descriptors.stall, text, sizeof text);
+  char text[64], again[64], *rest;
+  // Nothing keeps a read and the init's write apart.
+  do {
+    read_file(descriptors.stall, text, sizeof text);
+    read_file(descriptors.stall, again, sizeof again);
+  } while (strcmp(text, again) != 0);
   Micros until = strtoll(text, &rest, 10), told = strtoll(rest, &rest, 10), told_at = strtoll(rest, NULL, 10);
   Micros time = real_now();
   return (Stall){.told = told, .expected = time < until ? time - told_at : 0};
