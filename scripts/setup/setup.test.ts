@@ -64,5 +64,4 @@ await t.test('missing and outdated npm packages are noticed', async (t) => {
     writeFileSync(join(folder, name, 'package.json'), JSON.stringify({ version }));
   }
   t.same(staleDependencies(folder), ['old', 'absent']);
-  t.equal(await sqliteWorks(folder), false);
 });

@@ -1,7 +1,7 @@
 // A layer with the host's own gcc, g++, node and numpy: just the files that the tests' programs need.
 import { execFileSync, spawnSync } from 'node:child_process';
 import { cpSync, existsSync, mkdirSync, readdirSync, realpathSync, writeFileSync } from 'node:fs';
-import { join, resolve } from 'node:path';
+import { basename, join, resolve } from 'node:path';
 import { holdingLayers } from '../../backends/images/holds.js';
 import { addLayer, hasLayers, readImage, saveImage } from '../../backends/images/store.js';
 
@@ -65,6 +65,9 @@ export async function ensureToolchain(store: string, scratch: string): Promise<v
   for (const path of new Set([...programs, ...others, ...libraries, NUMPY, ...NODE_PARTS.filter(existsSync)]))
     copy(path);
   copy(process.execPath, '/usr/local/bin/node');
+  // A Node outside the system's folders, such as conda-forge's, looks for its libraries in ../lib.
+  for (const path of libraries.filter((each) => !/^\/(usr\/)?lib/.test(each)))
+    copy(path, `/usr/local/lib/${basename(path)}`);
   const file = join(scratch, 'toolchain.erofs');
   printed('mkfs.erofs', '--quiet', file, tree);
   await holdingLayers(store, async () =>
