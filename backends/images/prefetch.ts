@@ -12,8 +12,8 @@ import * as storeFs from './store-fs.js';
 import { hexOf, layerPath } from './store.js';
 
 const COPIES_AT_ONCE = 4;
-/** Copies take at most this share of the disk, and are made only while as much again would stay free. */
 const DISK_SHARE = 0.25;
+const KEPT_FREE_BYTES_MAX = 8 * 2 ** 30;
 const DRAFT_ABANDONED_MS = 10 * 60_000;
 
 export interface PrefetchOptions {
@@ -33,6 +33,12 @@ export function localCopyPath(home: string, digest: string): string {
   return resolve(home, 'prefetched', `${hexOf(digest)}.erofs`);
 }
 
+/** Copies take at most a share of the disk, and leave as much again free, or `KEPT_FREE_BYTES_MAX` of a large one. */
+export function roomForCopies(totalBytes: number, freeBytes: number, heldBytes: number): number {
+  const share = DISK_SHARE * totalBytes;
+  return Math.min(share, heldBytes + freeBytes - Math.min(share, KEPT_FREE_BYTES_MAX));
+}
+
 /** Removes the copies that were used longest ago, apart from `wanted`, until `file` fits. */
 async function reserve(
   file: string,
@@ -50,8 +56,8 @@ async function reserve(
   }
   const total = (sizes: Iterable<number>): number => [...sizes].reduce((sum, bytes) => sum + bytes, 0);
   const { blocks, bavail, bsize } = await statfs(folder);
-  const [share, held] = [DISK_SHARE * blocks * bsize, total(copies.map((copy) => copy.size))];
-  const room = bytesMax ?? Math.min(share, held + bavail * bsize - share);
+  const held = total(copies.map((copy) => copy.size));
+  const room = bytesMax ?? roomForCopies(blocks * bsize, bavail * bsize, held);
   let excess = held + total(reserved.values()) + size - room;
   const spare = copies.filter(({ path }) => !wanted.has(path)).sort((a, b) => a.mtimeMs - b.mtimeMs);
   if (excess > total(spare.map((copy) => copy.size))) {
