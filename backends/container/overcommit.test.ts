@@ -80,8 +80,10 @@ await t.test("swap changes nothing about a sandbox's own limit", async (t) => {
 
   await pageOut(node, 'a', 10);
   t.has(await box.run(eat(40)), { exitCode: 0 });
-  const skip = (await node.tree()).version === 2 && 'v2 has no limit on memory and swap together';
-  t.has(await box.run(eat(100)), { outcome: 'out-of-memory' }, 'what is paged out still counts', { skip });
+  const beyond = await box.run(eat(100));
+  if ((await node.tree()).version === 1)
+    t.has(beyond, { outcome: 'out-of-memory' }, 'what is paged out still counts');
+  else t.has(beyond, { exitCode: 0 }, 'v2 has no limit on memory and swap together');
   t.has(await box.run(eat(400)), { outcome: 'out-of-memory' });
   t.has(await box.run('while :; do :; done', { timeoutMs: 100 }), { outcome: 'timed-out' });
 });

@@ -20,5 +20,6 @@ export const V2_JOBS = {
   storage: STORAGE,
   others: readdirSync(join(CHECKOUT, FOLDER))
     .map((name) => `${FOLDER}/${name}`)
-    .filter((path) => path.endsWith('.test.ts') && ![CONTRACT, ...MEMORY, ...STORAGE].includes(path)),
+    .filter((path) => path.endsWith('.test.ts') && !path.endsWith('.long.test.ts'))
+    .filter((path) => ![CONTRACT, ...MEMORY, ...STORAGE].includes(path)),
 };

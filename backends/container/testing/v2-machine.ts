@@ -14,8 +14,10 @@ import { kernelWords } from '../../microvm/hardware.js';
 import { type Kit, openKit } from '../../microvm/kit.js';
 import { CHECKOUT, STORE } from './test-backend.js';
 
+/** Debian 12's rclone calls `fusermount`, and later ones `fusermount3`. */
+const FUSE_TOOLS = ['rclone', 'fusermount', 'fusermount3'];
 /** Those that the backend and its tests call, and `base` may lack. */
-const TOOLS = ['crun', 'mkfs.erofs', 'fsck.erofs', 'mke2fs', 'chattr', 'rclone', 'fusermount3', 'busybox'];
+const TOOLS = ['crun', 'mkfs.erofs', 'fsck.erofs', 'mke2fs', 'chattr', 'busybox', ...FUSE_TOOLS];
 const MODULES = ['virtio_pci', 'virtio_blk', 'erofs', 'overlay', 'ext4', 'loop', 'fuse'];
 const SWAP_BYTES = 2 ** 30;
 
