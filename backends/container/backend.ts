@@ -257,7 +257,7 @@ export class ContainerBackend implements Backend {
       onError: (err) => this.logger.warn({ err, id }, 'cannot keep count of kills for memory'),
     });
     const folder = sandboxFolder(this.site.home, id);
-    const place = { folder, cpuFile: cgroups.cpuFile, isNew: openSteps === null };
+    const place = { folder, cgroups, isNew: openSteps === null };
     const reads = new LayerVerdicts(await readLedger(folder), this.site.reads, place);
     const guest = await connectGuest({
       connect: () => this.#dial(id),

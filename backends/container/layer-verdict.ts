@@ -2,7 +2,6 @@
 //
 // The kernel names the device that failed, not the reader. So a failure counts against every sandbox on that layer
 // which may have run meanwhile, and for good: a process that swallowed the error may have left anything behind.
-import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { z } from 'zod';
 import { failure, type RollboxError } from '../../actors/protocol/errors.js';
@@ -11,6 +10,7 @@ import type { Instruction } from '../host/launcher.js';
 import type { LayerDevice } from '../host/layer-mounts.js';
 import { HUNG_MS, type LayerWatch } from '../host/layer-watch.js';
 import { readRecord, recordHead, writeRecord } from '../host/records.js';
+import type { SandboxCgroups } from '../host/sandbox-cgroups.js';
 
 const FILE = 'layers.json';
 /** By then a step's processes have finished ending, and its shell has gone back to sleep. */
@@ -51,19 +51,25 @@ export function unreadable({ digest }: LayerDevice): RollboxError {
   );
 }
 
+interface Place {
+  readonly folder: string;
+  readonly cgroups: SandboxCgroups;
+  readonly isNew: boolean;
+}
+
 export class LayerVerdicts implements Witness {
   /** Those on a shared store. */
   private readonly shared: readonly string[];
   readonly #devices: readonly string[];
   /** The workload's CPU counter at a moment when no step was open and nothing had failed. */
-  #quiet: string | null = null;
+  #quiet: number | null = null;
   #openSteps = 0;
   #timer: NodeJS.Timeout | undefined;
 
   constructor(
     private ledger: LayerLedger,
     private readonly watch: LayerWatch,
-    private readonly place: { readonly folder: string; readonly cpuFile: string; readonly isNew: boolean },
+    private readonly place: Place,
   ) {
     this.#devices = ledger.layers.map(({ device }) => device);
     this.shared = ledger.layers.filter(({ shared }) => shared).map(({ device }) => device);
@@ -120,25 +126,17 @@ export class LayerVerdicts implements Witness {
     clearTimeout(this.#timer);
   }
 
-  #cpu(): string | null {
-    try {
-      return readFileSync(this.place.cpuFile, 'utf8');
-    } catch {
-      return null;
-    }
-  }
-
   #noteQuiet(): void {
     if (this.#openSteps > 0 || this.shared.length === 0) return;
     this.watch.look();
-    this.#quiet = failedLayer(this.watch, this.ledger) ? null : this.#cpu();
+    this.#quiet = failedLayer(this.watch, this.ledger) ? null : this.place.cgroups.cpuUsedUs();
   }
 
   /** A sandbox that has not run at all has read nothing. */
   #excuseIfIdle(): void {
     if (this.#quiet === null) return;
     const since = this.watch.look();
-    if (!failedLayer(this.watch, this.ledger) || this.#cpu() !== this.#quiet) return;
+    if (!failedLayer(this.watch, this.ledger) || this.place.cgroups.cpuUsedUs() !== this.#quiet) return;
     try {
       writeRecord(join(this.place.folder, FILE), { ...this.ledger, since });
       this.ledger = { ...this.ledger, since };

@@ -48,8 +48,16 @@ async function sandbox(t) {
     residents: new Map([['a', { guest, cgroups, memoryMb: 128 }]]),
     run: async ([[name]]) => note(name),
   });
-  return { top, folder, overcommit, log, read };
+  return { top, folder, cgroups, overcommit, log, read };
 }
+
+await t.test('periods that pass with nothing running are no use of CPU', async (t) => {
+  const { folder, cgroups } = await sandbox(t);
+  await writeFile(join(folder, 'cpu.stat'), 'usage_usec 1500\nuser_usec 1000\nnr_periods 3\n');
+  t.equal(cgroups.cpuUsedUs(), 1500);
+  await rm(folder, { recursive: true });
+  t.equal(cgroups.cpuUsedUs(), null);
+});
 
 await t.test('clocks stop first and start last, and swap is open only to page out', async (t) => {
   const { top, folder, overcommit, log, read } = await sandbox(t);

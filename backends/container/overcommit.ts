@@ -10,9 +10,8 @@ import type { Reclaimable } from '../../actors/protocol/events.js';
 import type { Use } from '../../actors/protocol/info.js';
 import type { ConnectedGuest } from '../guest/index.js';
 import { lostError } from '../guest/link.js';
-import { counter } from '../host/hierarchies.js';
 import type { Instruction } from '../host/launcher.js';
-import { MiB, readKernelFile, readMemoryUse } from '../host/memory-use.js';
+import { MiB, readMemoryUse } from '../host/memory-use.js';
 import { prefetchInstruction, reclaimInstruction, swapSetting } from '../host/paging.js';
 import type { SandboxCgroups } from '../host/sandbox-cgroups.js';
 import { isErrno } from '../host/tools.js';
@@ -111,15 +110,11 @@ export class Overcommit {
   measure(ids: readonly string[], find: (id: string) => SandboxCgroups): Promise<(Use | null)[]> {
     const { version, residents } = this.ports;
     return mapInSlices(ids, (id) => {
-      const { memory, cpuacct } = (residents.get(id)?.cgroups ?? find(id)).workload;
-      const use = readMemoryUse(version, memory);
+      const cgroups = residents.get(id)?.cgroups ?? find(id);
+      const use = readMemoryUse(version, cgroups.workload.memory);
       if (!use) return null;
-      const cpuUs =
-        version === 1
-          ? Number(readKernelFile(cpuacct, 'cpuacct.usage')) / 1000
-          : counter(readKernelFile(cpuacct, 'cpu.stat'), 'usage_usec');
       const [memoryMb, cacheMb, swapMb] = [toMb(use.held), toMb(use.cache), toMb(use.swap)];
-      return { memoryMb, cacheMb, swapMb, cpuMs: Math.round(cpuUs) / 1000 };
+      return { memoryMb, cacheMb, swapMb, cpuMs: Math.round(cgroups.cpuUsedUs() ?? 0) / 1000 };
     });
   }
 

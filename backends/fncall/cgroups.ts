@@ -3,9 +3,9 @@ import { writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import type { Use } from '../../actors/protocol/info.js';
 import { type CgroupTree, childrenOf, workloadCgroups } from '../host/cgroup-tree.js';
-import { counter, distinct } from '../host/hierarchies.js';
+import { distinct } from '../host/hierarchies.js';
 import type { Instruction } from '../host/launcher.js';
-import { MEMORY_FILES, MiB, readKernelFile, readMemoryUse } from '../host/memory-use.js';
+import { MEMORY_FILES, MiB, readMemoryUse } from '../host/memory-use.js';
 import { type HostTraits, type Limits, SandboxCgroups, swapLimitFile } from '../host/sandbox-cgroups.js';
 import { isErrno } from '../host/tools.js';
 
@@ -61,8 +61,7 @@ export class CellCgroups extends SandboxCgroups {
 
   measure(): Use | null {
     const use = readMemoryUse(this.#version, this.workload.memory);
-    const cpu = readKernelFile(this.workload.cpuacct, basename(this.cpuFile));
-    const cpuMs = this.#version === 1 ? Number(cpu) / 1e6 : counter(cpu, 'usage_usec') / 1000;
+    const cpuMs = (this.cpuUsedUs() ?? 0) / 1000;
     const toMb = (bytes: number): number => Math.round((10 * bytes) / MiB) / 10;
     return use && { memoryMb: toMb(use.held), cacheMb: toMb(use.cache), swapMb: toMb(use.swap), cpuMs };
   }

@@ -1,7 +1,7 @@
 // One sandbox's part of the cgroup tree: its limits, its counters and its removal.
 import { existsSync, readFileSync } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import type { Priority, SandboxSpec } from '../../actors/protocol/options.js';
 import {
   type CgroupTree,
@@ -16,6 +16,7 @@ import { processesIn } from './delegation.js';
 import { Freezer } from './freezer.js';
 import { type Folders, counter, distinct, eachController } from './hierarchies.js';
 import type { Instruction } from './launcher.js';
+import { readKernelFile } from './memory-use.js';
 import { ownOoms } from './own-ooms.js';
 import { swapSetting } from './paging.js';
 import { unlessMissing } from './tools.js';
@@ -141,6 +142,13 @@ export class SandboxCgroups {
 
   get cpuFile(): string {
     return join(this.workload.cpuacct, this.#tree.version === 1 ? 'cpuacct.usage' : 'cpu.stat');
+  }
+
+  /** The workload's CPU time, or null once it is gone. Under v2, the file's other counters move while nothing runs. */
+  cpuUsedUs(): number | null {
+    const text = readKernelFile(this.workload.cpuacct, basename(this.cpuFile));
+    if (text === '') return null;
+    return this.#tree.version === 1 ? Number(text) / 1000 : counter(text, 'usage_usec');
   }
 
   /** A hit comes before its kill, so reading the kills first never shows a kill without its hit. */

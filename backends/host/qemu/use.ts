@@ -5,8 +5,7 @@ import type { DiskUse } from '../../../actors/ports/backend.js';
 import type { Use } from '../../../actors/protocol/info.js';
 import type { CgroupTree } from '../cgroup-tree.js';
 import { roomAt } from '../disk-watch.js';
-import { counter } from '../hierarchies.js';
-import { MiB, readKernelFile, readMemoryUse } from '../memory-use.js';
+import { MiB, readMemoryUse } from '../memory-use.js';
 import { boundsOn } from '../packing.js';
 import type { SandboxCgroups } from '../sandbox-cgroups.js';
 import { isErrno } from '../tools.js';
@@ -15,18 +14,14 @@ import type { Berth } from './qemu-process.js';
 const toMb = (bytes: number): number => Math.round((bytes / MiB) * 100) / 100;
 
 /** Of its present process. Null if it has none. */
-export function useOf({ version }: CgroupTree, { workload }: SandboxCgroups): Use | null {
-  const use = readMemoryUse(version, workload.memory);
+export function useOf({ version }: CgroupTree, cgroups: SandboxCgroups): Use | null {
+  const use = readMemoryUse(version, cgroups.workload.memory);
   if (!use) return null;
-  const cpuUs =
-    version === 1
-      ? Number(readKernelFile(workload.cpuacct, 'cpuacct.usage')) / 1000
-      : counter(readKernelFile(workload.cpuacct, 'cpu.stat'), 'usage_usec');
   return {
     memoryMb: toMb(use.held),
     cacheMb: toMb(use.cache),
     swapMb: toMb(use.swap),
-    cpuMs: Math.round(cpuUs) / 1000,
+    cpuMs: Math.round(cgroups.cpuUsedUs() ?? 0) / 1000,
   };
 }
 
