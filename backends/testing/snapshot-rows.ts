@@ -15,7 +15,9 @@ def attribute(path, name):
     return [value[at:at + 4] for at in range(4, len(value), 8)]
 def describe(path, deeper=True):
     s = os.lstat(path)
-    facts = [oct(s.st_mode), s.st_uid, s.st_gid, s.st_mtime_ns]
+    # No row writes this file, so it is the platform's, and a full VM makes it anew at each boot.
+    modified = 0 if path == b'/etc/resolv.conf' else s.st_mtime_ns
+    facts = [oct(s.st_mode), s.st_uid, s.st_gid, modified]
     facts.append(sorted((n, attribute(path, n)) for n in os.listxattr(path, follow_symlinks=False)))
     if not stat.S_ISDIR(s.st_mode): facts += [s.st_size, s.st_nlink, groups.setdefault(s.st_ino, path)]
     if stat.S_ISLNK(s.st_mode): facts.append(os.readlink(path))
