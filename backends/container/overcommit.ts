@@ -11,7 +11,7 @@ import type { Use } from '../../actors/protocol/info.js';
 import type { ConnectedGuest } from '../guest/index.js';
 import { lostError } from '../guest/link.js';
 import type { Instruction } from '../host/launcher.js';
-import { MiB, readMemoryUse } from '../host/memory-use.js';
+import { MiB, readMemoryUse, toMb } from '../host/memory-use.js';
 import { prefetchInstruction, reclaimInstruction, swapSetting } from '../host/paging.js';
 import type { SandboxCgroups } from '../host/sandbox-cgroups.js';
 import { isErrno } from '../host/tools.js';
@@ -50,8 +50,6 @@ async function mapInSlices<T, R>(items: Iterable<T>, work: (item: T) => R): Prom
   }
   return results;
 }
-
-const toMb = (bytes: number): number => Math.round((bytes / MiB) * 100) / 100;
 
 export class Overcommit {
   readonly #reclaiming = pLimit(RECLAIMS_AT_ONCE);
@@ -108,14 +106,7 @@ export class Overcommit {
   }
 
   measure(ids: readonly string[], find: (id: string) => SandboxCgroups): Promise<(Use | null)[]> {
-    const { version, residents } = this.ports;
-    return mapInSlices(ids, (id) => {
-      const cgroups = residents.get(id)?.cgroups ?? find(id);
-      const use = readMemoryUse(version, cgroups.workload.memory);
-      if (!use) return null;
-      const [memoryMb, cacheMb, swapMb] = [toMb(use.held), toMb(use.cache), toMb(use.swap)];
-      return { memoryMb, cacheMb, swapMb, cpuMs: Math.round(cgroups.cpuUsedUs() ?? 0) / 1000 };
-    });
+    return mapInSlices(ids, (id) => (this.ports.residents.get(id)?.cgroups ?? find(id)).use());
   }
 
   /** Under v2, opens or closes swap to every sandbox. Under v1 it is always open. */

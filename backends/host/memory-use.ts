@@ -3,6 +3,7 @@ import { closeSync, openSync, readSync } from 'node:fs';
 import { counter } from './hierarchies.js';
 
 export const MiB = 1024 * 1024;
+export const toMb = (bytes: number): number => Math.round((bytes / MiB) * 100) / 100;
 
 export const MEMORY_FILES = {
   1: { limit: 'memory.limit_in_bytes', usage: 'memory.usage_in_bytes' },

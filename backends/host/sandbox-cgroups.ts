@@ -2,6 +2,7 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
+import type { Use } from '../../actors/protocol/info.js';
 import type { Priority, SandboxSpec } from '../../actors/protocol/options.js';
 import {
   type CgroupTree,
@@ -16,7 +17,7 @@ import { processesIn } from './delegation.js';
 import { Freezer } from './freezer.js';
 import { type Folders, counter, distinct, eachController } from './hierarchies.js';
 import type { Instruction } from './launcher.js';
-import { readKernelFile } from './memory-use.js';
+import { readKernelFile, readMemoryUse, toMb } from './memory-use.js';
 import { ownOoms } from './own-ooms.js';
 import { swapSetting } from './paging.js';
 import { unlessMissing } from './tools.js';
@@ -149,6 +150,14 @@ export class SandboxCgroups {
     const text = readKernelFile(this.workload.cpuacct, basename(this.cpuFile));
     if (text === '') return null;
     return this.#tree.version === 1 ? Number(text) / 1000 : counter(text, 'usage_usec');
+  }
+
+  /** Null once the workload's cgroup is gone. */
+  use(): Use | null {
+    const use = readMemoryUse(this.#tree.version, this.workload.memory);
+    if (!use) return null;
+    const [memoryMb, cacheMb, swapMb] = [toMb(use.held), toMb(use.cache), toMb(use.swap)];
+    return { memoryMb, cacheMb, swapMb, cpuMs: Math.round(this.cpuUsedUs() ?? 0) / 1000 };
   }
 
   /** A hit comes before its kill, so reading the kills first never shows a kill without its hit. */

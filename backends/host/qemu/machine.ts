@@ -20,7 +20,7 @@ import { type Berth, lastWords, pidOf, startQemu } from './qemu-process.js';
 import { Qmp } from './qmp.js';
 import { dialIn } from './sockets.js';
 import { Stops } from './stops.js';
-import { hasRoomToSave, useOf } from './use.js';
+import { hasRoomToSave } from './use.js';
 
 export const SAVED = 'saved';
 const DRAFT = 'saving';
@@ -147,7 +147,7 @@ export class Machine extends EventEmitter<Events> {
         await this.saveState(this.#path(DRAFT, 'state'));
         if (this.record.plan.memory) await this.savePages(this.#path(DRAFT, 'pages'));
         if (this.state !== 'running' || !stillWanted()) return;
-        const cpuMs = useOf(this.berth.site.tree, this.berth.cgroups)?.cpuMs ?? 0;
+        const cpuMs = this.berth.cgroups.use()?.cpuMs ?? 0;
         this.#note({ pastCpuMs: this.record.pastCpuMs + cpuMs });
         renameSync(this.#path(DRAFT), this.#path(SAVED));
       } finally {

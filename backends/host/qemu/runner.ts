@@ -16,7 +16,7 @@ import { OUTLET } from './migration.js';
 import { type MachinePlan, type MachineRecord, RECORD_FILE, machineRecord } from './plan.js';
 import type { MachineSite } from './qemu-process.js';
 import type { Toolkit } from './toolkit.js';
-import { diskUseOf, useOf } from './use.js';
+import { diskUseOf } from './use.js';
 
 const MEASURED_AT_ONCE = 16;
 const NOTHING: Use = { memoryMb: 0, cacheMb: 0, swapMb: 0, cpuMs: 0 };
@@ -100,7 +100,7 @@ export class Runner {
 
   measure(ids: readonly string[]): Promise<(Use | null)[]> {
     return this.#each(ids, ({ berth, record }) => {
-      const use = useOf(this.site.tree, berth.cgroups) ?? NOTHING;
+      const use = berth.cgroups.use() ?? NOTHING;
       return { ...use, cpuMs: use.cpuMs + record.pastCpuMs };
     });
   }

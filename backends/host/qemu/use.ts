@@ -2,32 +2,15 @@
 import { readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import type { DiskUse } from '../../../actors/ports/backend.js';
-import type { Use } from '../../../actors/protocol/info.js';
-import type { CgroupTree } from '../cgroup-tree.js';
 import { roomAt } from '../disk-watch.js';
-import { MiB, readMemoryUse } from '../memory-use.js';
+import { MiB } from '../memory-use.js';
 import { boundsOn } from '../packing.js';
-import type { SandboxCgroups } from '../sandbox-cgroups.js';
 import { isErrno } from '../tools.js';
 import type { Berth } from './qemu-process.js';
 
-const toMb = (bytes: number): number => Math.round((bytes / MiB) * 100) / 100;
-
-/** Of its present process. Null if it has none. */
-export function useOf({ version }: CgroupTree, cgroups: SandboxCgroups): Use | null {
-  const use = readMemoryUse(version, cgroups.workload.memory);
-  if (!use) return null;
-  return {
-    memoryMb: toMb(use.held),
-    cacheMb: toMb(use.cache),
-    swapMb: toMb(use.swap),
-    cpuMs: Math.round(cgroups.cpuUsedUs() ?? 0) / 1000,
-  };
-}
-
 /** Saving must not take the disk down to where the node stops sandboxes for it. */
-export function hasRoomToSave({ site, cgroups, folder }: Berth): boolean {
-  const use = useOf(site.tree, cgroups);
+export function hasRoomToSave({ cgroups, folder }: Berth): boolean {
+  const use = cgroups.use();
   const { freeMb, totalMb } = roomAt(folder);
   return freeMb - (use ? use.memoryMb + use.swapMb : 0) > boundsOn(totalMb * MiB).spareBytes / MiB;
 }

@@ -13,7 +13,6 @@ import { MiB } from '../../host/memory-use.js';
 import { type Pack, boundsOn, packInstruction, wasPacked } from '../../host/packing.js';
 import { publish } from '../../host/publish.js';
 import type { Machine } from '../../host/qemu/machine.js';
-import { useOf } from '../../host/qemu/use.js';
 import { readRecord } from '../../host/records.js';
 import { unlessMissing } from '../../host/tools.js';
 import { type MemoryImage, imageOf, machineOrigin, memoryOf } from '../../images/memory-image.js';
@@ -88,8 +87,8 @@ async function lastingOf(machine: Machine, files: ResolvedImage): Promise<Lastin
 }
 
 async function requireRoom({ berth }: Machine): Promise<void> {
-  const { site, cgroups, folder } = berth;
-  const use = useOf(site.tree, cgroups);
+  const { cgroups, folder } = berth;
+  const use = cgroups.use();
   const sizeMb =
     (use ? use.memoryMb + use.swapMb : 0) + ((await stat(join(folder, DISK))).blocks * 512) / MiB;
   const { freeMb, totalMb } = roomAt(folder);
